@@ -8,12 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use hookgate_kafka::{Logged, Topic};
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata};
+use hookgate_kafka::{Logged, Member, Topic};
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, TopicPartitionList};
 
 use crate::shared::Shared;
 
@@ -40,8 +38,9 @@ pub fn stay_in_group(shared: &Arc<Shared>) {
 
 fn be_member(shared: &Arc<Shared>) -> KafkaResult<()> {
     let mut settings = shared.kafka.consumer();
-    let member: BaseConsumer<Member> =
-        settings.set("client.id", &shared.name).create_with_context(Member(shared.clone()))?;
+    let member: BaseConsumer<_> = settings
+        .set("client.id", &shared.name)
+        .create_with_context(Logged(Grantee(shared.clone())))?;
     let topics = shared.kafka.raw_topics();
     *shared.grant.lock() = None;
     member.subscribe(&topics)?;
@@ -60,34 +59,23 @@ fn be_member(shared: &Arc<Shared>) -> KafkaResult<()> {
     Ok(())
 }
 
-struct Member(Arc<Shared>);
+struct Grantee(Arc<Shared>);
 
-impl ClientContext for Member {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        Logged.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        Logged.error(error, reason);
-    }
-}
-
-impl ConsumerContext for Member {
+impl Member for Grantee {
     fn rebalance(
         &self,
-        member: &BaseConsumer<Self>,
-        kind: RDKafkaRespErr,
-        delta: &mut TopicPartitionList,
+        gains: bool,
+        delta: &TopicPartitionList,
+        group: Option<ConsumerGroupMetadata>,
     ) {
         let shared = &self.0;
-        let assigns = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         let mut grant = shared.grant.lock();
         let mut partitions = grant.take().map(|grant| grant.partitions).unwrap_or_default();
         for element in delta.elements() {
             let is_its =
                 |topics: &hookgate_kafka::Topics| topics.name(Topic::Raw) == element.topic();
             let Some(source_index) = shared.kafka.topics.iter().position(is_its) else { continue };
-            match assigns {
+            match gains {
                 true => partitions.insert((source_index, element.partition())),
                 false => partitions.remove(&(source_index, element.partition())),
             };
@@ -99,21 +87,8 @@ impl ConsumerContext for Member {
             );
         }
         shared.metrics.partitions.set(partitions.len() as i64);
-        *grant = member
-            .group_metadata()
-            .map(|generation| Grant { partitions, generation: Arc::new(generation) });
+        *grant = group.map(|generation| Grant { partitions, generation: Arc::new(generation) });
         drop(grant);
         shared.interrupt();
-
-        // An empty list lets the rebalance go on, and leaves this client nothing to fetch.
-        let nothing = TopicPartitionList::new();
-        let answered = if assigns {
-            member.incremental_assign(&nothing)
-        } else {
-            member.incremental_unassign(&nothing)
-        };
-        if let Err(error) = answered {
-            tracing::warn!("cannot finish the rebalance: {error}");
-        }
     }
 }

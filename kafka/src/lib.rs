@@ -11,7 +11,7 @@ mod rights;
 mod settings;
 mod topics;
 
-pub use client::Logged;
+pub use client::{Logged, Member};
 pub use native::partition_of;
 pub use producer::{Headers, Message, Producer, Receipt};
 pub use provision::{MIN_IN_SYNC, REPLICAS, SetupError, ensure_topics, inspect_topics};

@@ -9,12 +9,11 @@ use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
 use hookgate_core::envelope::Envelope;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
+use rdkafka::{ClientConfig, TopicPartitionList};
 use tokio::sync::Notify;
 
 use crate::native::Reports;
@@ -95,22 +94,12 @@ struct Deliveries {
     progress: AtomicBool,
 }
 
-impl ClientContext for Deliveries {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        Logged.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        Logged.error(error, reason);
-    }
-}
-
-impl ProducerContext for Deliveries {
+impl ProducerContext for Logged<Deliveries> {
     type DeliveryOpaque = Arc<Outstanding>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, outstanding: Arc<Outstanding>) {
         if result.is_ok() {
-            self.progress.store(true, Ordering::Relaxed);
+            self.0.progress.store(true, Ordering::Relaxed);
         }
         outstanding.settle(result.as_ref().err().map(|(error, _)| error));
     }
@@ -124,7 +113,7 @@ pub struct Producer {
 
 struct Inner {
     reports: Reports,
-    client: BaseProducer<Deliveries>,
+    client: BaseProducer<Logged<Deliveries>>,
     is_dropped: AtomicBool,
 }
 
@@ -164,7 +153,7 @@ impl Producer {
     /// No receipt ends until someone answers `arrived` with `serve_reports`. Doing that on the
     /// threads that wait for receipts saves a wake-up for every batch.
     pub fn served_by_caller(settings: &ClientConfig, arrived: Arc<Notify>) -> KafkaResult<Self> {
-        let client: BaseProducer<_> = settings.create_with_context(Deliveries::default())?;
+        let client: BaseProducer<_> = settings.create_with_context(Logged::default())?;
         let reports = Reports::watch(client.client(), arrived);
         Ok(Self {
             inner: Arc::new(Inner { reports, client, is_dropped: AtomicBool::default() }),
@@ -248,7 +237,7 @@ impl Producer {
 
     /// Whether Kafka has confirmed a message since the last call.
     pub fn take_progress(&self) -> bool {
-        self.inner.client.context().progress.swap(false, Ordering::Relaxed)
+        self.inner.client.context().0.progress.swap(false, Ordering::Relaxed)
     }
 
     /// Why this producer can never send again, if that is so.

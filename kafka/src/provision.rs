@@ -75,7 +75,7 @@ impl<'a> Cluster<'a> {
             .request_timeout(Some(ADMIN_TIMEOUT))
             .operation_timeout(Some(ADMIN_TIMEOUT))
             .validate_only(is_dry_run);
-        Ok(Self { kafka, admin: kafka.admin().create_with_context(Logged)?, options })
+        Ok(Self { kafka, admin: kafka.admin().create_with_context(Logged(()))?, options })
     }
 
     fn metadata(&self) -> Result<Metadata, SetupError> {

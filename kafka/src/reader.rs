@@ -25,7 +25,7 @@ pub struct Reader(BaseConsumer<Logged>);
 
 impl Reader {
     fn new(settings: &ClientConfig) -> KafkaResult<Self> {
-        settings.create_with_context(Logged).map(Self)
+        settings.create_with_context(Logged(())).map(Self)
     }
 
     /// Sees committed transactions only, and its bounds end where an open one starts.
@@ -38,11 +38,12 @@ impl Reader {
         Self::new(kafka.consumer().set("enable.partition.eof", "true"))
     }
 
-    /// As `committed_to_the_end`, for someone who waits: it can jump to another offset at once.
+    /// As `committed_to_the_end`, for someone who waits: it connects without being asked a
+    /// question first, and can jump to another offset at once.
     pub fn for_lookups(kafka: &Kafka) -> KafkaResult<Self> {
-        Self::new(
-            kafka.consumer().set("enable.partition.eof", "true").set("fetch.wait.max.ms", "5"),
-        )
+        let mut settings = kafka.consumer();
+        settings.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "5");
+        Self::new(settings.set("enable.sparse.connections", "false"))
     }
 
     /// Waits for no transaction.
@@ -96,11 +97,21 @@ impl Reader {
         offsets(partitions, Offset::Invalid, |list| self.0.committed_offsets(list, TIMEOUT))
     }
 
+    /// The group's offsets for an observer. It waits for no transaction, nor for the second that
+    /// a new client can take to notice its coordinator.
+    pub fn glance_at_group(
+        &self,
+        group: &str,
+        partitions: &[Partition],
+    ) -> KafkaResult<Vec<Option<i64>>> {
+        let ask = |list| native::group_offsets(self.0.client(), group, &list, TIMEOUT);
+        offsets(partitions, Offset::Invalid, ask)
+    }
+
     /// The client IDs of the group's members.
     pub fn group_members(&self, group: &str) -> KafkaResult<Vec<String>> {
-        let list = self.0.fetch_group_list(Some(group), Duration::from_secs(2))?;
-        let members = list.groups().iter().flat_map(|group| group.members());
-        Ok(members.map(|member| member.client_id().to_owned()).collect())
+        // `fetch_group_list` opens no connection, so a new client would wait a second for one.
+        native::group_members(self.0.client(), group, Duration::from_secs(2))
     }
 
     /// Replaces what is being read.

@@ -11,7 +11,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Each source's `retention.ms`, which is -1 for no limit. `None` if the broker does not say.
 pub async fn raw_retentions_ms(kafka: &Kafka) -> KafkaResult<Vec<Option<i64>>> {
-    let admin: AdminClient<Logged> = kafka.admin().create_with_context(Logged)?;
+    let admin: AdminClient<Logged> = kafka.admin().create_with_context(Logged(()))?;
     let topics: Vec<_> = kafka.raw_topics().into_iter().map(ResourceSpecifier::Topic).collect();
     let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
     let described = admin.describe_configs(&topics, &options).await?;

@@ -7,11 +7,9 @@ use std::time::Duration;
 use toml::Spanned;
 
 pub(super) use super::source_keys::SourceTable;
-use super::{Access, ConfigError, KafkaConfig, Origin, Period, SecretRef, Size, Work};
+use super::{Access, ConfigError, KafkaConfig, Origin, Period, SecretRef, Size, Work, check_name};
 use crate::presets;
 use crate::source::Language;
-
-const MAX_NAME_BYTES: usize = 64;
 
 /// A source, with its preset and the defaults filled in.
 #[derive(Debug, Clone)]
@@ -48,12 +46,7 @@ impl SourceConfig {
         let (span, name) = (name.span(), name.into_inner());
         let error =
             |span, cause: &str| origin.error_at(span, format_args!("source {name:?}: {cause}"));
-        let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_name_byte) {
-            let cause =
-                format!("a name is 1 to {MAX_NAME_BYTES} ASCII letters, digits, `-` or `_`");
-            return Err(error(span, &cause));
-        }
+        check_name(&name).map_err(|cause| error(span.clone(), cause))?;
         let table = match table.provider.clone() {
             Some(provider) => table.over(
                 presets::table(provider.get_ref())

@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use super::api::Api;
 use super::source_keys::SourceTable;
-use super::{List, Period, SecretRef};
+use super::{List, Period, SecretRef, check_name};
 use crate::envelope::{Envelope, FETCHED_TYPE_PREFIX, Outcome, named_enum};
 use crate::json::Pointer;
 use crate::source::Glob;
@@ -236,11 +236,11 @@ impl Work {
                 Ok(())
             },
         )?;
-        let sql = checked(&table.sql, |sql| &sql.name, |sql| check_name(&sql.name))?;
+        let sql = checked(&table.sql, |sql| &sql.name, |sql| check_step_name(&sql.name))?;
         let handlers = checked(
             &table.handlers,
             |handler| &handler.name,
-            |handler| check_name(&handler.name).and(handler.pace().check()),
+            |handler| check_step_name(&handler.name).and(handler.pace().check()),
         )?;
         let api = Api::new(table)
             .map_err(|cause| (table.api.as_ref().map_or(source_span, Spanned::span), cause))?;
@@ -272,11 +272,9 @@ fn checked<T: Clone>(
     Ok(items.iter().map(|item| item.get_ref().clone()).collect())
 }
 
-fn check_name(name: &str) -> Result<(), String> {
-    let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+fn check_step_name(name: &str) -> Result<(), String> {
     match name {
         FETCH_QUEUE => Err("that name is taken by the source's fetches".into()),
-        _ if (1..=64).contains(&name.len()) && name.bytes().all(is_name_byte) => Ok(()),
-        _ => Err("a name is 1 to 64 ASCII letters, digits, `-` or `_`".into()),
+        _ => Ok(check_name(name)?),
     }
 }

@@ -1,44 +1,14 @@
-//! The parts of librdkafka that its Rust wrapper does not reach.
-#![allow(unsafe_code)]
+//! Admin requests about topics and groups, from any kind of client.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString};
 use std::ptr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::ClientContext;
-use rdkafka::bindings as sys;
 use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use tokio::sync::Notify;
+use rdkafka::{ClientContext, Offset, TopicPartitionList, bindings as sys};
 
-/// The partition that Java's producer would choose.
-pub fn partition_of(key: &[u8], partitions: i32) -> i32 {
-    let (topic, opaque) = (ptr::null(), ptr::null_mut());
-    // SAFETY: this partitioner reads only the key's bytes.
-    unsafe {
-        sys::rd_kafka_msg_partitioner_murmur2(
-            topic,
-            key.as_ptr().cast(),
-            key.len(),
-            partitions,
-            opaque,
-            opaque,
-        )
-    }
-}
-
-/// Frees a librdkafka object when it goes out of scope.
-struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        if !self.0.is_null() {
-            // SAFETY: the pointer is ours alone, and is paired with its own destructor.
-            unsafe { self.1(self.0) }
-        }
-    }
-}
+use super::Owned;
 
 /// Waits for the answer to the admin request that `send` makes with the given options and queue.
 fn ask<C: ClientContext>(
@@ -106,11 +76,13 @@ pub(crate) fn topic_rights<C: ClientContext>(
     }
 }
 
-pub(crate) fn group_rights<C: ClientContext>(
+/// Gives `read` the group's description, which lives only as long as that call.
+fn describe_group<C: ClientContext, T: Default>(
     client: &Client<C>,
     name: &str,
     timeout: Duration,
-) -> KafkaResult<Rights> {
+    read: impl FnOnce(*const sys::rd_kafka_ConsumerGroupDescription_t) -> KafkaResult<T>,
+) -> KafkaResult<T> {
     let (name, mut count) = (CString::new(name)?, 0);
     // SAFETY: as for topics.
     unsafe {
@@ -120,10 +92,82 @@ pub(crate) fn group_rights<C: ClientContext>(
         })?;
         let result = sys::rd_kafka_event_DescribeConsumerGroups_result(event.0);
         let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
-        let Some(group) = (count > 0).then(|| *groups) else { return Ok(None) };
+        if count > 0 { read(*groups) } else { Ok(T::default()) }
+    }
+}
+
+pub(crate) fn group_rights<C: ClientContext>(
+    client: &Client<C>,
+    name: &str,
+    timeout: Duration,
+) -> KafkaResult<Rights> {
+    // SAFETY: the description is alive, and its operations are read within their count.
+    describe_group(client, name, timeout, |group| unsafe {
+        let mut count = 0;
         let operations =
             sys::rd_kafka_ConsumerGroupDescription_authorized_operations(group, &mut count);
         rights(sys::rd_kafka_ConsumerGroupDescription_error(group), operations, count)
+    })
+}
+
+/// The client IDs of the group's members.
+pub(crate) fn group_members<C: ClientContext>(
+    client: &Client<C>,
+    name: &str,
+    timeout: Duration,
+) -> KafkaResult<Vec<String>> {
+    // SAFETY: the description is alive, and its members are copied within their count.
+    describe_group(client, name, timeout, |group| unsafe {
+        succeeded(sys::rd_kafka_error_code(sys::rd_kafka_ConsumerGroupDescription_error(group)))?;
+        let client_id = |index| {
+            let member = sys::rd_kafka_ConsumerGroupDescription_member(group, index);
+            CStr::from_ptr(sys::rd_kafka_MemberDescription_client_id(member))
+                .to_string_lossy()
+                .into()
+        };
+        Ok((0..sys::rd_kafka_ConsumerGroupDescription_member_count(group)).map(client_id).collect())
+    })
+}
+
+/// The group's offsets as they are now, whatever transactions are open.
+pub(crate) fn group_offsets<C: ClientContext>(
+    client: &Client<C>,
+    group: &str,
+    partitions: &TopicPartitionList,
+    timeout: Duration,
+) -> KafkaResult<TopicPartitionList> {
+    let (group, mut count, mut offsets) = (CString::new(group)?, 0, TopicPartitionList::new());
+    // SAFETY: the request copies its arguments, and the result is copied before the event is freed.
+    unsafe {
+        let event = ask(client, timeout, |client, options, queue| {
+            let request =
+                sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), partitions.ptr());
+            let mut request = Owned(request, sys::rd_kafka_ListConsumerGroupOffsets_destroy);
+            sys::rd_kafka_ListConsumerGroupOffsets(client, &mut request.0, 1, options, queue);
+        })?;
+        let result = sys::rd_kafka_event_ListConsumerGroupOffsets_result(event.0);
+        let groups = sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
+        for group in (0..count).map(|index| *groups.add(index)) {
+            succeeded(sys::rd_kafka_error_code(sys::rd_kafka_group_result_error(group)))?;
+            let Some(list) = sys::rd_kafka_group_result_partitions(group).as_ref() else {
+                continue;
+            };
+            for element in (0..list.cnt as usize).map(|index| &*list.elems.add(index)) {
+                succeeded(element.err)?;
+                let topic = CStr::from_ptr(element.topic).to_string_lossy();
+                let offset = Offset::from_raw(element.offset);
+                offsets.add_partition(&topic, element.partition).set_offset(offset)?;
+            }
+        }
+    }
+    Ok(offsets)
+}
+
+/// A group that does not exist yet is as good as an empty one.
+fn succeeded(code: sys::rd_kafka_resp_err_t) -> KafkaResult<()> {
+    match code.into() {
+        Code::NoError | Code::GroupIdNotFound => Ok(()),
+        code => Err(KafkaError::GroupListFetch(code)),
     }
 }
 
@@ -143,52 +187,6 @@ unsafe fn rights(
             Code::UnknownTopicOrPartition | Code::GroupIdNotFound => Ok(None),
             code => Err(KafkaError::MetadataFetch(code)),
         }
-    }
-}
-
-/// A client's queue of delivery reports and errors.
-pub(crate) struct Reports {
-    queue: Owned<sys::rd_kafka_queue_t>,
-    _arrived: Arc<Notify>,
-}
-
-// SAFETY: librdkafka locks a queue in every call on it.
-unsafe impl Send for Reports {}
-// SAFETY: as above.
-unsafe impl Sync for Reports {}
-
-impl Reports {
-    /// Notifies `arrived` whenever the queue stops being empty. Drop it before its client.
-    pub fn watch<C: ClientContext>(client: &Client<C>, arrived: Arc<Notify>) -> Self {
-        unsafe extern "C" fn notify(_: *mut sys::rd_kafka_t, arrived: *mut c_void) {
-            // SAFETY: `Reports` keeps it alive until the callback is removed.
-            unsafe { &*arrived.cast::<Notify>() }.notify_one();
-        }
-        // SAFETY: the client is alive, and `drop` removes the callback under the queue's lock.
-        let queue = unsafe {
-            let queue = sys::rd_kafka_queue_get_main(client.native_ptr());
-            sys::rd_kafka_queue_cb_event_enable(
-                queue,
-                Some(notify),
-                Arc::as_ptr(&arrived).cast_mut().cast(),
-            );
-            Owned(queue, sys::rd_kafka_queue_destroy)
-        };
-        // Something may be there already.
-        arrived.notify_one();
-        Self { queue, _arrived: arrived }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        // SAFETY: the queue is alive.
-        unsafe { sys::rd_kafka_queue_length(self.queue.0) == 0 }
-    }
-}
-
-impl Drop for Reports {
-    fn drop(&mut self) {
-        // SAFETY: the queue is alive.
-        unsafe { sys::rd_kafka_queue_cb_event_enable(self.queue.0, None, ptr::null_mut()) }
     }
 }
 
@@ -224,17 +222,5 @@ pub(crate) fn topic_ids<C: ClientContext>(
             }
         }
         Ok(ids)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn keys_spread_over_all_partitions_and_no_others() {
-        let mut used: Vec<_> =
-            (0..200).map(|n| super::partition_of(format!("k{n}").as_bytes(), 5)).collect();
-        used.sort();
-        used.dedup();
-        assert_eq!(used, [0, 1, 2, 3, 4]);
     }
 }
