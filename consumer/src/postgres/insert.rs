@@ -5,6 +5,7 @@ use std::pin::pin;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::SinkExt;
+use hookgate_core::json::in_jsonb_order;
 use tokio_postgres::types::{IsNull, Kind, ToSql, Type, to_sql_checked};
 
 use super::{ANSWER_TIMEOUT, Db, Param, within};
@@ -47,7 +48,9 @@ impl<T: AsRef<str> + std::fmt::Debug> ToSql for Jsonb<T> {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
         const FORMAT_VERSION: u8 = 1;
         out.put_u8(FORMAT_VERSION);
-        out.put_slice(self.0.as_ref().as_bytes());
+        let json = self.0.as_ref();
+        // Whether it is valid is for Postgres to say.
+        out.put_slice(in_jsonb_order(json).as_deref().unwrap_or(json.as_bytes()));
         Ok(IsNull::No)
     }
 

@@ -7,6 +7,7 @@ mod cursor;
 mod edit;
 mod paths;
 mod scan;
+mod sort;
 
 use std::borrow::Cow;
 
@@ -14,6 +15,7 @@ pub use cursor::{JsonError, MAX_DEPTH};
 pub use edit::set;
 pub use paths::{Paths, Pointer, Slot};
 pub use scan::{Item, MAX_ITEMS, Scan};
+pub use sort::in_jsonb_order;
 
 /// The text of a string, number or boolean, given its JSON. `7.0` is the same as `7`.
 ///
