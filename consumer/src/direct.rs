@@ -10,15 +10,22 @@ use crate::Failure;
 use crate::delivery::{Cursor, Delivery, Lane};
 use crate::metrics::Metrics;
 use crate::postgres::{Db, Postgres, migrate};
-use crate::store::{Store, offsets};
+use crate::store::{offsets, store_in_parts};
 use crate::work::Steps;
 
 const OWNER: &str = "hookgate direct";
 
-/// Stores events as partition 0 of the config's first source. No consumer may use its database.
+pub struct RawMessage {
+    pub partition: i32,
+    pub offset: i64,
+    pub envelope: Envelope<'static>,
+    pub body: Vec<u8>,
+}
+
+/// Stores events of the config's first source. No consumer may use its database.
 pub struct DirectStore {
-    db: Db,
-    lane: Lane,
+    dbs: Vec<Db>,
+    lanes: Vec<Lane>,
     steps: BTreeMap<usize, Steps>,
     metrics: Metrics,
 }
@@ -29,35 +36,35 @@ impl DirectStore {
             config.sources.first().ok_or(Failure::deployment("the config has no source"))?;
         let postgres =
             Postgres::new(config).map_err(|error| Failure::deployment(error.to_string()))?;
-        let db = postgres.connect(OWNER).await?;
-        migrate(&db).await?;
-        let claimed = offsets::claim(&db, OWNER, &[(&source.name, 0)]).await?;
-        let lane = Lane {
+        let dbs = postgres.connect_many(OWNER, config.consumer.connections.get().into()).await?;
+        migrate(&dbs[0]).await?;
+        let keys: Vec<_> =
+            (0..source.partitions).map(|number| (&source.name[..], number)).collect();
+        let claimed = offsets::claim(&dbs[0], OWNER, &keys).await?;
+        let lanes = claimed.iter().zip(0..).map(|(claimed, partition)| Lane {
             source_index: 0,
             source: source.name.clone(),
-            partition: 0,
+            partition,
             topic_id: String::new(),
             max_state: source.max_body,
-            stored: Cursor::new(claimed[0].stored),
+            stored: Cursor::new(claimed.stored),
             published: Cursor::new(i64::MAX),
-        };
-        let steps = BTreeMap::from([(0, Steps::prepare(&db, source).await?)]);
+        });
         Ok(Self {
-            db,
-            lane,
-            steps,
+            lanes: lanes.collect(),
+            steps: BTreeMap::from([(0, Steps::prepare(&dbs[0], source).await?)]),
             metrics: Metrics::new(&Registry::new(), [&source.name[..]].into_iter()),
+            dbs,
         })
     }
 
-    /// Stores one batch of envelopes and bodies, exactly as the consumer would.
-    pub async fn store(&self, events: Vec<(Envelope<'static>, Vec<u8>)>) -> Result<(), Failure> {
-        let numbered = events.into_iter().zip(self.lane.stored.get().max(0)..);
-        let mut batch: Vec<_> = numbered
-            .map(|((envelope, body), offset)| Delivery::new(&self.lane, offset, envelope, body))
-            .collect();
-        Store { db: &self.db, owner: OWNER, steps: &self.steps, metrics: &self.metrics }
-            .apply(&mut batch)
+    /// Stores one batch, exactly as the consumer would.
+    pub async fn store(&self, messages: impl Iterator<Item = RawMessage>) -> Result<(), Failure> {
+        let batch = messages.map(|RawMessage { partition, offset, envelope, body }| {
+            Delivery::new(&self.lanes[partition as usize], offset, envelope, body)
+        });
+        store_in_parts(&self.dbs, OWNER, &self.steps, &self.metrics, batch.collect())
             .await
+            .map(drop)
     }
 }

@@ -10,6 +10,10 @@ pub enum Failure {
     /// Read both offsets again and retry, for ever.
     #[error("{0}")]
     Transient(String),
+    /// Another connection stored the same event first, or won a deadlock. Transient, but the
+    /// transaction is known to have rolled back, so it can simply be tried again.
+    #[error("{0}")]
+    Raced(String),
     /// Some event's fault: find it, dead-letter it and go on.
     #[error("{0}")]
     Data(String),
@@ -62,8 +66,8 @@ impl From<tokio_postgres::Error> for Failure {
         let in_own_key = refusal.schema() == Some("hookgate")
             && refusal.constraint().is_some_and(|name| name.ends_with("_pkey"));
         match (&code[..2], code) {
-            // Another consumer stored the same event first.
-            (_, "23505") if in_own_key => Self::Transient(cause),
+            (_, "23505") if in_own_key => Self::Raced(cause),
+            (_, "40P01") => Self::Raced(cause),
             (_, "57014") => Self::Cancelled(cause),
             ("21" | "22" | "23" | "27" | "44" | "54" | "P0", _) => Self::Data(cause),
             ("08" | "25" | "40" | "53" | "57" | "58", _) | (_, "55P03") => Self::Transient(cause),

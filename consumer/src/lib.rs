@@ -24,7 +24,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-pub use direct::DirectStore;
+pub use direct::{DirectStore, RawMessage};
 pub use failure::Failure;
 use hookgate_core::config::{Config, ConfigError};
 pub use jobs::check_queues;

@@ -25,6 +25,8 @@ pub struct Shared {
     pub kafka: Kafka,
     pub sources: Vec<SourceConfig>,
     pub postgres: Postgres,
+    /// How many the pipeline stores through.
+    pub connections: usize,
     /// For the job queues.
     pub jobs: SharedDb,
     /// For purging the ledger and filling tables.
@@ -56,6 +58,7 @@ impl Shared {
             chores: SharedDb::new(&postgres, "hookgate chores"),
             jobs_opened: config.sources.iter().map(|_| watch::Sender::new(())).collect(),
             postgres,
+            connections: config.consumer.connections.get().into(),
             metrics: Metrics::new(registry, config.sources.iter().map(|source| &source.name[..])),
             filter: Filter::new(config.sources.iter().map(|source| source.dedup_window)),
             grant: Mutex::default(),

@@ -89,15 +89,16 @@ impl Supervisor {
             .collect();
         grant.partitions.retain(|(source_index, _)| !paused.contains_key(source_index));
 
-        let (db, steps, recovered) = self.runtime.block_on(interrupt.allowing(async {
-            let db = shared.postgres.connect(&shared.name).await?;
-            migrate(&db).await?;
-            let steps = prepare_steps(shared, &db, &grant).await?;
-            let recovered = Recovery { shared, db: &db, grant: &grant, interrupt }.run().await?;
+        let (dbs, steps, recovered) = self.runtime.block_on(interrupt.allowing(async {
+            let dbs = shared.postgres.connect_many(&shared.name, shared.connections).await?;
+            let db = &dbs[0];
+            migrate(db).await?;
+            let steps = prepare_steps(shared, db, &grant).await?;
+            let recovered = Recovery { shared, db, grant: &grant, interrupt }.run().await?;
             for &index in steps.keys() {
-                announce_tables(&db, &shared.name, &shared.sources[index]).await?;
+                announce_tables(db, &shared.name, &shared.sources[index]).await?;
             }
-            Ok((db, steps, recovered))
+            Ok((dbs, steps, recovered))
         }))?;
         for (index, metrics) in shared.metrics.sources.iter().enumerate() {
             let source = shared.source(index);
@@ -117,7 +118,7 @@ impl Supervisor {
             recovered.lanes.iter().map(|lane| (lane.source_index, lane.partition)).collect(),
         );
         let until = paused.into_values().min();
-        Pipeline { shared, db: &db, steps: &steps, recovered: &recovered, interrupt, until }
+        Pipeline { shared, dbs: &dbs, steps: &steps, recovered: &recovered, interrupt, until }
             .run(&self.runtime)
     }
 

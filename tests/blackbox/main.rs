@@ -4,6 +4,7 @@ mod access;
 mod authenticity;
 mod chaos;
 mod check;
+mod connections;
 mod console;
 mod crashes;
 mod dead_letters;

@@ -132,3 +132,23 @@ fn trace_explains_an_event_and_a_records_history() {
     assert_eq!(rig.json("trace a", 0)["records"][0]["events"][2]["outcome"], "stale");
     assert!(rig.text("trace nobody'--", 1).contains("No event or record"));
 }
+
+#[test]
+fn a_records_history_reaches_across_days_and_keeps_the_latest() {
+    let rig = Rig::new(CRM);
+    let (edge, _consumer) = (rig.edge(), rig.consumer());
+    edge.deliver((1..=5).map(|version| Event::update("a", version)));
+    edge.deliver([Event::update("b", 3)]);
+    rig.settle("crm");
+    rig.rows(
+        "update hookgate.events
+         set received_at = received_at - (5 - right(id, 1)::int) * interval '7 days'",
+    );
+    let history = |length: u8| {
+        let record = &rig.json(&format!("trace a --history {length}"), 0)["records"][0];
+        let ids = record["events"].as_array().unwrap().iter().map(|event| event["id"].clone());
+        (Value::from_iter(ids), record["has_earlier_events"] == true)
+    };
+    assert_eq!(history(2), (json!(["a-v4", "a-v5"]), true));
+    assert_eq!(history(5), (json!(["a-v1", "a-v2", "a-v3", "a-v4", "a-v5"]), false));
+}

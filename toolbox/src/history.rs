@@ -80,9 +80,21 @@ impl Toolbox {
         record: &Record<'_>,
         limit: i64,
     ) -> Result<Vec<Logged>> {
-        // The concatenation keeps the planner from the primary key, which would read the whole source.
-        let sql = "select * from hookgate.events
-                   where hashtext(record_key) = hashtext($2) and record_key = $2 and source || '' = $1
+        // It hops through the index from day to day. The concatenation keeps the planner from the
+        // primary key, which would read the whole source.
+        let sql = "with recursive indexed as not materialized (
+                       select *, date(received_at at time zone 'UTC') as day from hookgate.events
+                       where record_key is not null
+                   ), days (day) as (
+                       (select day from indexed order by day limit 1)
+                       union all
+                       select n.day from days d,
+                           lateral (select day from indexed where day > d.day order by day limit 1) n
+                   )
+                   select e.* from days d, lateral (
+                       select * from indexed where day = d.day and hashtext(record_key) = hashtext($2)
+                          and record_key = $2 and source || '' = $1
+                       order by received_at desc limit $3) e
                    order by received_at desc limit $3";
         let params = [
             (&source.name as _, Type::TEXT),

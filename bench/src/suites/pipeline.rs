@@ -24,8 +24,13 @@ pub fn run(lab: &Lab, cells: &[&'static Cell], results: &mut Results) -> Result<
     for cell in cells {
         let events = lab.events(cell)?;
         let measure = if cell.name == name::LATENCY { at_steady_rate } else { at_full_speed };
-        // The broker's code for small transactions is cold even after the other suites.
-        let warm_up = lab.warm_up_time(Contender::Hookgate).max(lab.plan.sample_time(cell));
+        // The broker's code for small transactions is cold even after the other suites, and at
+        // this rate it takes long to be compiled.
+        let warm_up = match cell.name {
+            name::LATENCY => 4 * Duration::from_secs(lab.plan.warm_up.into()),
+            _ => lab.warm_up_time(Contender::Hookgate),
+        };
+        let warm_up = warm_up.max(lab.plan.sample_time(cell));
         measure(lab, &mut rig, cell, &events, warm_up)?;
         for _ in 0..lab.plan.rounds {
             rig.feed.site.database.clear(Contender::Hookgate)?;

@@ -9,17 +9,21 @@ use crate::plan::{Cell, Contender, name};
 use crate::report::Results;
 
 const BACKLOG_EVENTS: u64 = 1_000_000;
-pub const FILL_LEDGER: &str = include_str!("fill_ledger.sql");
+
+/// It leaves Postgres nothing to catch up on during the samples.
+pub fn fill_ledger(site: &Site, rows: u64) -> Result<()> {
+    eprintln!("Filling a ledger with {rows} rows");
+    site.database.execute(&include_str!("fill_ledger.sql").replace(":rows", &rows.to_string()))?;
+    site.database.execute("vacuum (freeze, analyze) hookgate.events")?;
+    site.database.execute("checkpoint")
+}
 
 pub fn run(lab: &Lab, cells: &[&'static Cell], results: &mut Results) -> Result<()> {
     let events = lab.events(cells[0])?;
     let start = |cell: &Cell, ledger_rows: u64| {
         let site = Site::create(lab, cell.name, &[cell])?;
         if ledger_rows > 0 {
-            eprintln!("Filling a ledger with {ledger_rows} rows");
-            site.database.execute(&FILL_LEDGER.replace(":rows", &ledger_rows.to_string()))?;
-            site.database.execute("vacuum (freeze, analyze) hookgate.events")?;
-            site.database.execute("checkpoint")?;
+            fill_ledger(&site, ledger_rows)?;
         }
         Rig::start(Feed::start(lab, site, Contender::Hookgate)?)
     };

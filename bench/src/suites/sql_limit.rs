@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hookgate_consumer::DirectStore;
+use hookgate_consumer::{DirectStore, RawMessage};
 use hookgate_core::config::Config;
 use hookgate_core::envelope::Envelope;
 use rdkafka::Message;
@@ -42,8 +42,12 @@ impl Drain for SqlLimit<'_> {
         let mut deliveries = Vec::new();
         site.topics.read(&backlog.starts, &backlog.ends, |message| {
             let envelope = Envelope::from_headers(hookgate_kafka::headers_of(message))?;
-            deliveries
-                .push((envelope.into_owned(), message.payload().unwrap_or_default().to_vec()));
+            deliveries.push(RawMessage {
+                partition: message.partition(),
+                offset: message.offset(),
+                envelope: envelope.into_owned(),
+                body: message.payload().unwrap_or_default().to_vec(),
+            });
             Ok(())
         })?;
         let mut deliveries = deliveries.into_iter();
@@ -52,8 +56,7 @@ impl Drain for SqlLimit<'_> {
         let meter = Meter::start(lab, &[])?;
         let start = Instant::now();
         while deliveries.len() > 0 {
-            lab.runtime
-                .block_on(self.store.store(deliveries.by_ref().take(batch_size).collect()))?;
+            lab.runtime.block_on(self.store.store(deliveries.by_ref().take(batch_size)))?;
         }
         let elapsed = start.elapsed();
         let mut sample = meter.stop(count, elapsed)?;

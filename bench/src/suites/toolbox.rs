@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use toml::Table;
 
-use super::backlog::{Feed, Rig};
-use super::scale::FILL_LEDGER;
+use super::backlog::{Drain, Feed, Rig};
+use super::scale::fill_ledger;
 use crate::events::Events;
 use crate::lab::{Lab, Site};
 use crate::plan::{CELLS, Cell, Contender, Suite, name};
@@ -36,14 +36,12 @@ pub fn run(lab: &Lab, ledger_rows: u64) -> Result<()> {
     let consumer = config["consumer"].as_table_mut().context("a site has a consumer")?;
     consumer.insert("console_token".into(), TOKEN.into());
     fs::write(&site.config, config.to_string())?;
-    eprintln!("Filling a ledger with {ledger_rows} rows");
-    site.database.execute(&FILL_LEDGER.replace(":rows", &ledger_rows.to_string()))?;
-    site.database.execute("analyze hookgate.events; checkpoint")?;
+    fill_ledger(&site, ledger_rows)?;
     let mut rig = Rig::start(Feed::start(lab, site, Contender::Hookgate)?)?;
     let events = lab.events(cell)?;
     // Two sizes, to show that memory does not follow them.
     let small = (ledger_rows / 400).max(1000);
-    consume(&mut rig, cell, &events, 2 * small)?;
+    rig.warm_up(cell, &events)?;
 
     println!(
         "| Work | Events | Events/s | CPU of all, µs/event | Command's peak MiB |\n|---|---|---|---|---|"
@@ -63,18 +61,18 @@ pub fn run(lab: &Lab, ledger_rows: u64) -> Result<()> {
 
     // Postgres stops keeping an index that is not ready, which spares building it for each round.
     let mut costs = [Cost::default(), Cost::default()];
-    for round in 0..2 * lab.plan.rounds as usize {
+    for round in 0..4 * lab.plan.rounds as usize {
         let is_kept = matches!(round % 4, 0 | 3);
         rig.feed.site.database.execute(&format!(
             "update pg_index set indisready = {is_kept}, indisvalid = false
-             where indexrelid = 'hookgate.events_of_record'::regclass"
+             where indexrelid = 'hookgate.events_by_day_and_record'::regclass"
         ))?;
         let (cost, total) =
             (consume(&mut rig, cell, &events, small)?.0, &mut costs[is_kept as usize]);
         (total.time, total.cpu) = (total.time + cost.time, total.cpu + cost.cpu);
     }
     println!("\n| Consumer | Events | Events/s | CPU of all, µs/event | |\n|---|---|---|---|---|");
-    let count = small * u64::from(lab.plan.rounds);
+    let count = 2 * small * u64::from(lab.plan.rounds);
     costs[0].print("without the index of records' events", count);
     costs[1].print("with it", count);
     Ok(())

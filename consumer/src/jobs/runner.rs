@@ -42,7 +42,7 @@ pub async fn run_queue(shared: Arc<Shared>, queue: Arc<Queue>) {
         let mut runner = Runner::new(&shared, &queue, &metrics);
         match runner.run().await {
             // The pipeline reports an outage.
-            Ok(()) | Err(Failure::Transient(_) | Failure::Interrupted) => {}
+            Ok(()) | Err(Failure::Transient(_) | Failure::Raced(_) | Failure::Interrupted) => {}
             Err(failure) if throttle.allows() => tracing::warn!(
                 source = queue.source,
                 queue = queue.name,

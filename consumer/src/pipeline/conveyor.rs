@@ -1,5 +1,5 @@
 //! The hand-over between two stages, where batches form: the taker gets all that has piled up
-//! while it was busy, and never waits for more.
+//! while it was busy, and does not wait for more.
 
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ pub struct Conveyor<'a> {
 struct Load<'a> {
     deliveries: Vec<Delivery<'a>>,
     bytes: usize,
+    is_awaited: bool,
     closed: bool,
 }
 
@@ -46,15 +47,29 @@ impl<'a> Conveyor<'a> {
     /// All that is there, which is nothing if `patience` runs out; `None` once closed and empty.
     pub fn take(&self, patience: Duration) -> Option<Vec<Delivery<'a>>> {
         let mut load = self.load.lock();
+        load.is_awaited = true;
+        self.moved.notify_all();
         self.moved.wait_while_for(
             &mut load,
             |load| load.deliveries.is_empty() && !load.closed,
             patience,
         );
-        load.bytes = 0;
+        (load.bytes, load.is_awaited) = (0, false);
         self.moved.notify_all();
         let deliveries = std::mem::take(&mut load.deliveries);
         (!deliveries.is_empty() || !load.closed).then_some(deliveries)
+    }
+
+    pub fn is_nearly_empty(&self) -> bool {
+        let load = self.load.lock();
+        load.deliveries.len() < self.max_deliveries / 16 && load.bytes < self.max_bytes / 16
+    }
+
+    /// Waits until the taker has done all its work, for at most `patience`.
+    pub fn await_idle_taker(&self, patience: Duration) {
+        let is_busy =
+            |load: &mut Load<'_>| !(load.is_awaited && load.deliveries.is_empty() || load.closed);
+        self.moved.wait_while_for(&mut self.load.lock(), is_busy, patience);
     }
 
     pub fn close(&self) {

@@ -11,21 +11,24 @@ use conveyor::Conveyor;
 pub use publish::Publisher;
 
 use crate::Failure;
+use crate::delivery::Delivery;
 use crate::postgres::Db;
 use crate::recovery::Recovered;
 use crate::shared::{Interrupt, Shared};
-use crate::store::{Store, offsets};
+use crate::store::{offsets, store_in_parts};
 use crate::work::Steps;
 
 const STORE_DELIVERIES: usize = 4096;
 const STORE_BYTES: usize = 8 << 20;
 const PUBLISH_DELIVERIES: usize = 16_384;
-const PUBLISH_BYTES: usize = 24 << 20;
+const PUBLISH_BYTES: usize = 16 << 20;
+/// How long a few events stay unstored for a publisher that is slow.
+const LONGEST_HOLD: Duration = Duration::from_millis(50);
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Pipeline<'a> {
     pub shared: &'a Shared,
-    pub db: &'a Db,
+    pub dbs: &'a [Db],
     pub recovered: &'a Recovered,
     pub steps: &'a BTreeMap<usize, Steps>,
     pub interrupt: &'a Interrupt,
@@ -79,33 +82,42 @@ impl<'a> Pipeline<'a> {
     }
 
     async fn store(&self, fetched: &Conveyor<'a>, stored: &Conveyor<'a>) -> Result<(), Failure> {
-        let Self { shared, db, .. } = *self;
-        let store = Store { db, owner: &shared.name, steps: self.steps, metrics: &shared.metrics };
-        let mut checked = Instant::now();
-        while let Some(mut batch) = fetched.take(CHECK_EVERY) {
+        // They take turns at the check, so that none is closed as idle.
+        let (mut checked, mut checkers) = (Instant::now(), self.dbs.iter().cycle());
+        while let Some(batch) = fetched.take(CHECK_EVERY) {
             self.interrupt.check()?;
             if !batch.is_empty() {
-                let timer = shared.metrics.store_seconds.start_timer();
-                store.apply(&mut batch).await?;
-                timer.observe_duration();
-                shared.metrics.batch_events.observe(batch.len() as f64);
-                for run in batch.chunk_by(|a, b| a.lane.source_index == b.lane.source_index) {
-                    shared.jobs_opened[run[0].lane.source_index].send_replace(());
-                }
-                stored.put(&mut batch);
+                stored.put(&mut self.store_batch(batch).await?);
             }
             if checked.elapsed() >= CHECK_EVERY {
-                self.check().await?;
+                self.check(checkers.next().expect("there is a connection")).await?;
                 checked = Instant::now();
+            }
+            // A trickle would cost Postgres a transaction for each event, only to wait for the
+            // publisher afterwards.
+            if fetched.is_nearly_empty() {
+                stored.await_idle_taker(LONGEST_HOLD);
             }
         }
         Ok(())
     }
 
+    async fn store_batch(&self, batch: Vec<Delivery<'a>>) -> Result<Vec<Delivery<'a>>, Failure> {
+        let Self { shared, dbs, steps, .. } = *self;
+        let timer = shared.metrics.store_seconds.start_timer();
+        let batch = store_in_parts(dbs, &shared.name, steps, &shared.metrics, batch).await?;
+        timer.observe_duration();
+        shared.metrics.batch_events.observe(batch.len() as f64);
+        for run in batch.chunk_by(|a, b| a.lane.source_index == b.lane.source_index) {
+            shared.jobs_opened[run[0].lane.source_index].send_replace(());
+        }
+        Ok(batch)
+    }
+
     /// Notices a Postgres that went back in time while a partition was idle, and a gap that was
     /// found or accepted elsewhere.
-    async fn check(&self) -> Result<(), Failure> {
-        let Self { shared, db, recovered, .. } = *self;
+    async fn check(&self, db: &Db) -> Result<(), Failure> {
+        let Self { shared, recovered, .. } = *self;
         let lanes: Vec<_> = recovered.lanes.iter().collect();
         let (behind, stopped) = tokio::try_join!(
             offsets::check(db, &shared.name, &lanes),

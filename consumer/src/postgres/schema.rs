@@ -8,6 +8,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/0001_events_and_records.sql"),
     include_str!("../../migrations/0002_jobs_and_tables.sql"),
     include_str!("../../migrations/0003_operations.sql"),
+    include_str!("../../migrations/0004_history_by_day.sql"),
 ];
 
 /// "hookgate" in ASCII.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use hookgate_core::config::{Config, ConfigError, ExposeSecret};
 use openssl::error::ErrorStack;
 use openssl::ssl::{SslConnector, SslFiletype, SslMethod, SslVerifyMode};
@@ -106,7 +107,16 @@ impl Postgres {
 
     /// `name` is the connection's `application_name`.
     pub async fn connect(&self, name: &str) -> Result<Db, Failure> {
+        self.connect_with(self.connector().map_err(Failure::deployment)?, name).await
+    }
+
+    /// They share one reading of the certificates, which takes longer than connecting does.
+    pub async fn connect_many(&self, name: &str, count: usize) -> Result<Vec<Db>, Failure> {
         let tls = self.connector().map_err(Failure::deployment)?;
+        try_join_all((0..count).map(|_| self.connect_with(tls.clone(), name))).await
+    }
+
+    async fn connect_with(&self, tls: MakeTlsConnector, name: &str) -> Result<Db, Failure> {
         let mut config = self.config.clone();
         let connecting = within(CONNECT_TIMEOUT, config.application_name(name).connect(tls));
         let (client, connection) = connecting.await.map_err(blame_tls)?;

@@ -1,4 +1,4 @@
-//! Stores a batch in one Postgres transaction: ledger, rows, dead letters and offsets together.
+//! Stores a batch in Postgres: ledger, rows, dead letters and offsets in one transaction.
 
 pub mod dead_letters;
 pub mod ledger;
@@ -6,11 +6,13 @@ pub mod offsets;
 pub mod operations;
 pub mod plan;
 pub mod records;
+mod split;
 pub mod tallies;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use futures_util::future::join_all;
 use hookgate_core::operation::Action;
 
 use crate::Failure;
@@ -20,29 +22,57 @@ use crate::metrics::Metrics;
 use crate::postgres::{Db, column};
 use crate::work::Steps;
 use plan::Plan;
+use split::split;
 
-pub struct Store<'a> {
-    pub db: &'a Db,
-    /// This consumer's name in `hookgate.offsets`.
-    pub owner: &'a str,
-    /// By source index, for each source of a batch.
-    pub steps: &'a BTreeMap<usize, Steps>,
-    pub metrics: &'a Metrics,
+const MAX_LOST_RACES: u32 = 16;
+
+/// Stores the deliveries and sets their outcomes, a large batch through several connections.
+/// `owner` is this consumer's name in `hookgate.offsets`, and `steps` are by source index.
+pub async fn store_in_parts<'a>(
+    dbs: &[Db],
+    owner: &str,
+    steps: &BTreeMap<usize, Steps>,
+    metrics: &Metrics,
+    batch: Vec<Delivery<'a>>,
+) -> Result<Vec<Delivery<'a>>, Failure> {
+    // Two connections would deadlock on rows that the user's work shares between records.
+    let mut parts = split(batch, dbs.len(), |lane| steps[&lane.source_index].may_share_rows());
+    let storing = parts.iter_mut().zip(dbs).enumerate().map(async |(number, (part, db))| {
+        Store { db, number, owner, steps, metrics }.apply(part).await
+    });
+    // One part's failure does not cancel the others, so a deadlock between them has a winner.
+    join_all(storing).await.into_iter().collect::<Result<(), _>>()?;
+    Ok(parts.into_iter().flatten().collect())
+}
+
+struct Store<'a> {
+    db: &'a Db,
+    /// Which of the consumer's connections this is.
+    number: usize,
+    owner: &'a str,
+    steps: &'a BTreeMap<usize, Steps>,
+    metrics: &'a Metrics,
 }
 
 impl Store<'_> {
-    /// Stores the deliveries and sets their outcomes. A batch that Postgres refuses is halved until
-    /// the event at fault stands alone; results never depend on where a batch is cut.
-    pub async fn apply(&self, batch: &mut [Delivery<'_>]) -> Result<(), Failure> {
+    /// A batch that Postgres refuses is halved until the event at fault stands alone; results
+    /// never depend on where a batch is cut.
+    async fn apply(&self, batch: &mut [Delivery<'_>]) -> Result<(), Failure> {
         let mut parts: Vec<Range<usize>> = Vec::new();
         let mut end = batch.len();
         for run in batch.chunk_by(operations::go_together).rev() {
             parts.push(end - run.len()..end);
             end -= run.len();
         }
+        let mut lost_races = 0;
         while let Some(part) = parts.pop() {
             let failure = match self.attempt(&mut batch[part.clone()]).await {
                 Ok(()) => continue,
+                Err(Failure::Raced(_)) if lost_races < MAX_LOST_RACES => {
+                    lost_races += 1;
+                    parts.push(part);
+                    continue;
+                }
                 Err(
                     failure @ (Failure::Data(_) | Failure::Deployment { source_index: None, .. }),
                 ) => failure,
@@ -113,8 +143,8 @@ impl Store<'_> {
         ledger::insert(db, &plan.ledger_entries(), ledger::OnConflict::Fail).await?;
         tokio::try_join!(
             biased;
-                        dead_letters::insert(db, &plan.dead_letters),
-            tallies::add(db, self.owner, plan.tallies()),
+            dead_letters::insert(db, &plan.dead_letters),
+            tallies::add(db, (self.owner, self.number), plan.tallies()),
             jobs::table::open(db, &jobs),
         )
         .map(drop)

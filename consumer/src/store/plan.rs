@@ -262,6 +262,7 @@ impl<'a> Plan<'a> {
         self.held(&key_of(delivery, record)).is_some_and(|held| is_in_doubt(&held.row, change))
     }
 
+    /// In the order of their keys, against deadlocks.
     pub fn ledger_entries(&self) -> Vec<ledger::Entry<'a>> {
         let entry = |&index: &usize| {
             let delivery = &self.batch[index];
@@ -272,7 +273,11 @@ impl<'a> Plan<'a> {
                 seen,
             })
         };
-        self.new.iter().filter_map(entry).collect()
+        let mut new = self.new.clone();
+        new.sort_unstable_by_key(|&index| {
+            (self.batch[index].lane.source_index, &*self.batch[index].envelope.event_id)
+        });
+        new.iter().filter_map(entry).collect()
     }
 
     /// The new rows and the others, each in the order of their keys, against deadlocks.

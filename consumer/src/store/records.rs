@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use hookgate_core::envelope::Shape;
+use hookgate_core::operation::Action;
 use hookgate_core::order::{Row, Stamp};
 use hookgate_core::record::Record;
 use tokio_postgres::types::Type;
@@ -41,10 +42,13 @@ pub async fn find<'a>(
     let mut wanted: HashMap<Key<'a>, (&str, i64, i64)> = HashMap::with_capacity(batch.len());
     for delivery in batch.iter().filter(|delivery| !delivery.known_duplicate) {
         let Some(record) = &delivery.envelope.record else { continue };
-        let (low, high) = match delivery.envelope.change() {
-            _ if delivery.is_stored() || delivery.envelope.action().is_some() => {
+        let action = delivery.envelope.action();
+        let (low, high) = match delivery.envelope.event().change() {
+            _ if delivery.is_stored() || !action.is_none_or(Action::offers_event) => {
                 (i64::MIN, i64::MAX)
             }
+            // It replaces the row or leaves it alone.
+            _ if action == Some(&Action::Correct) => (i64::MAX, i64::MIN),
             Some((_, change)) if change.shape == Shape::Partial => (i64::MIN, i64::MAX),
             Some((_, change)) => (change.version, change.version),
             // Only to learn whether it is erased.

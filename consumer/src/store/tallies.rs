@@ -9,10 +9,10 @@ use crate::Failure;
 use crate::delivery::Delivery;
 use crate::postgres::{Db, column, time_of};
 
-/// Counts deliveries under their outcomes' names. Consumers mostly write to different shards.
+/// Counts deliveries under their outcomes' names. Consumers and their connections mostly write to different shards.
 pub async fn add<'a>(
     db: &Db,
-    owner: &str,
+    (owner, connection): (&str, usize),
     deliveries: impl Iterator<Item = (&'a Delivery<'a>, &'static str)>,
 ) -> Result<(), Failure> {
     let mut counts = BTreeMap::new();
@@ -30,7 +30,7 @@ pub async fn add<'a>(
     let counts: Vec<_> = counts.into_iter().collect();
     let sql = "insert into hookgate.tallies as t (minute, slot, shard, source, outcome, count, last_at, last_event_id)
                select date_trunc('minute', now()), floor(extract(epoch from now()) / 60)::bigint % 1440,
-                      hashtext($1) & 15, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6)
+                      (hashtext($1)::bigint + $7) & 15, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6)
                on conflict (source, slot, shard, outcome) do update
                set count = excluded.count + case when t.minute = excluded.minute then t.count else 0 end,
                    minute = excluded.minute, last_at = excluded.last_at, last_event_id = excluded.last_event_id";
@@ -44,6 +44,7 @@ pub async fn add<'a>(
             (&column(&counts, |(_, (count, _))| count), Type::INT8_ARRAY),
             (&column(&lasts, |last| time_of(last.envelope.received_us)), Type::TIMESTAMPTZ_ARRAY),
             (&column(&lasts, |last| &last.envelope.event_id), Type::TEXT_ARRAY),
+            (&(connection as i64), Type::INT8),
         ],
     )
     .await

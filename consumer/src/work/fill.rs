@@ -39,7 +39,7 @@ pub async fn fill_for_ever(shared: Arc<Shared>) {
             {
                 Ok(true) => continue,
                 // The pipeline reports an outage.
-                Ok(false) | Err(Failure::Transient(_)) => {}
+                Ok(false) | Err(Failure::Transient(_) | Failure::Raced(_)) => {}
                 Err(failure) if throttle.allows() => {
                     tracing::error!(source = source.name, "cannot fill a table: {failure}")
                 }

@@ -54,6 +54,11 @@ impl Steps {
         tables.chain(self.statements.iter().map(|statement| &statement.step[..]))
     }
 
+    /// Whether the work for one record may read or write rows that the work for another writes.
+    pub fn may_share_rows(&self) -> bool {
+        !self.statements.is_empty() || self.tables.iter().any(|table| table.has_triggers)
+    }
+
     /// A table or statement that this consumer lacks must keep its dead letters.
     pub fn can_redrive(&self, step: &str) -> bool {
         !(step.starts_with("table:") || step.starts_with("sql:"))

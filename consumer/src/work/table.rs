@@ -17,6 +17,8 @@ use crate::postgres::{Db, Param, column};
 pub struct Table {
     pub config: TableConfig,
     pub step: String,
+    /// Those that enforce foreign keys count too.
+    pub has_triggers: bool,
     upsert: String,
     remove: String,
     /// Removes an erased or void record's row outright, even where deletes only mark it.
@@ -48,6 +50,10 @@ const COLUMNS: &str = "
            attnotnull and not atthasdef and attidentity = '' and typdefault is null
     from pg_class c join pg_attribute on attrelid = c.oid join pg_type t on t.oid = atttypid
     where c.oid = to_regclass($1) and attnum > 0 and not attisdropped order by attnum";
+
+const TRIGGERS: &str = "
+    select from pg_trigger
+    where tgrelid = to_regclass($1) or tgrelid in (select relid from pg_partition_tree(to_regclass($1)))";
 
 /// The empty path unpacks a compressed state once, and not once for each column.
 const RECORDS: &str = "
@@ -129,7 +135,9 @@ impl Table {
         let [upsert, remove, discard] =
             statements(config, first.get(0), &column(&found, read)).map_err(refused)?;
         let paths = config.columns.values().map(|pointer| pointer.segments().collect()).collect();
-        let table = Self { config: config.clone(), step, upsert, remove, discard, paths };
+        let has_triggers = !db.query(TRIGGERS, &[(&config.name, Type::TEXT)]).await?.is_empty();
+        let table =
+            Self { config: config.clone(), step, has_triggers, upsert, remove, discard, paths };
         // With no records this only checks rights, casts and that the key is unique.
         table.write_all(db, "", &[]).await.map_err(|failure| match failure {
             Failure::Deployment { cause, .. } if cause.ends_with("(42P10)") => {

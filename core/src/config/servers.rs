@@ -1,7 +1,7 @@
 //! The sections that say where the servers listen and what they connect to.
 
 use std::collections::BTreeMap;
-use std::num::{NonZeroU16, NonZeroU32};
+use std::num::{NonZeroU8, NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -62,13 +62,16 @@ impl Default for EdgeConfig {
 #[serde(default, deny_unknown_fields)]
 pub struct ConsumerConfig {
     pub admin: String,
+    /// How many Postgres connections store events side by side.
+    pub connections: NonZeroU8,
     /// Without one, the console is off.
     pub console_token: Option<Spanned<SecretRef>>,
 }
 
 impl Default for ConsumerConfig {
     fn default() -> Self {
-        Self { admin: "127.0.0.1:9465".into(), console_token: None }
+        let connections = NonZeroU8::new(4).expect("that is not zero");
+        Self { admin: "127.0.0.1:9465".into(), connections, console_token: None }
     }
 }
 
