@@ -6,7 +6,7 @@ use actix_web::http::{StatusCode, header};
 use actix_web::middleware::DefaultHeaders;
 use actix_web::{HttpRequest, HttpResponse, web};
 use anyhow::Result;
-use hookgate_core::config::{Config, ExposeSecret};
+use hookgate_core::config::{Config, ConfigError, ExposeSecret};
 use hookgate_core::source::Token;
 use hookgate_toolbox::Toolbox;
 use hookgate_toolbox::dead_letters::Filter;
@@ -47,6 +47,12 @@ enum Question {
 
 impl Console {
     pub fn new(config: &Config) -> Result<Option<Arc<Self>>> {
+        let Some(token) = Self::token(config)? else { return Ok(None) };
+        let (config, runtime) = (config.clone(), Handle::current());
+        Ok(Some(Arc::new(Self { token, config, runtime, toolbox: Mutex::default() })))
+    }
+
+    pub fn token(config: &Config) -> Result<Option<Token>, ConfigError> {
         let Some(reference) = &config.consumer.console_token else { return Ok(None) };
         let token = config.origin.secret(TOKEN_KEY, reference)?;
         let token = token.expose_secret().trim();
@@ -55,14 +61,9 @@ impl Console {
                 "{TOKEN_KEY} must be {MIN_TOKEN_LENGTH} or more ASCII characters without spaces, \
                  as from `openssl rand -hex 24`"
             );
-            return Err(config.origin.error_at(reference.span(), cause).into());
+            return Err(config.origin.error_at(reference.span(), cause));
         }
-        Ok(Some(Arc::new(Self {
-            token: Token::new(token.as_bytes()),
-            config: config.clone(),
-            runtime: Handle::current(),
-            toolbox: Mutex::default(),
-        })))
+        Ok(Some(Token::new(token.as_bytes())))
     }
 
     fn admits(&self, request: &HttpRequest) -> bool {

@@ -85,4 +85,7 @@ fn the_console_is_off_without_a_token_and_refuses_a_short_one() {
     assert!(rig.consumer().admin("/console/api?view=status").body.contains("console is off"));
     let log = rig.start("consume", "consumer.console_token = 'hunter2'").refusal();
     assert!(log.contains("16 or more") && !log.contains("hunter2"), "{log}");
+
+    let rig = Rig::new(&format!("{CRM}[consumer]\nconsole_token = 'hunter2'"));
+    assert!(rig.text("check --offline", 1).contains("16 or more"));
 }

@@ -32,6 +32,20 @@ pub fn send(edge: &Server, request: &Draft) -> Response {
     edge.connect().request(&line, &headers, &request.body).unwrap()
 }
 
+/// With an unchanged config, `rebuild` must read each stored event as the edge did.
+fn rebuild_finds_fault_with<'a>(rig: &Rig, sources: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let fault = |source: &str| {
+        let output = rig.run(&["rebuild", "--source", source, "--dry-run", "--json"]);
+        if String::from_utf8_lossy(&output.stderr).contains("cannot be identified again") {
+            return Some(format!("{source} is refused"));
+        }
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        let is_sound = output.status.success() && report["misread"] == 0 && report["sent"] == 0;
+        (!is_sound).then(|| format!("{source} {report}"))
+    };
+    sources.filter_map(fault).collect()
+}
+
 #[test]
 fn every_preset_turns_its_samples_into_rows_or_events_once() {
     let (rig, providers) = rig_with(presets::ALL.iter().map(|(name, _)| *name));
@@ -49,6 +63,8 @@ fn every_preset_turns_its_samples_into_rows_or_events_once() {
         }
     }
     providers.keys().for_each(|name| rig.settle(name));
+    let faults = rebuild_finds_fault_with(&rig, providers.keys().copied());
+    assert_eq!(faults, ["meta is refused", "quickbooks is refused"]);
 
     let database = rig.database();
     let (mut events, mut rows) = (Vec::new(), Vec::new());

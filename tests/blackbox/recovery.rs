@@ -88,6 +88,8 @@ fn accept_gap(rig: &Rig, consumer: &Server, cause: &str) {
     consumer.until_logged(cause);
     eventually(&1.0, || consumer.metric("consumer_source_paused"));
     assert_eq!(rig.topics.outcomes("crm"), OUTCOMES);
+    assert_eq!(rig.json("accept-gap --source crm --dry-run", 0)["dry_run"], true);
+    assert_eq!(rig.rows("select from hookgate.offsets where gap_accepted").len(), 0);
     let accepted = rig.run(&["accept-gap", "--source", "crm"]);
     assert!(
         accepted.status.success() && String::from_utf8(accepted.stdout).unwrap().contains(cause)

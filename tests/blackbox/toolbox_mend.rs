@@ -194,3 +194,24 @@ fn an_erased_record_stays_erased_through_late_events_replays_and_restores() {
         assert_eq!(rig.topics.outcomes("crm").len(), 5);
     });
 }
+
+#[test]
+fn an_erasure_that_a_table_refuses_says_so_and_is_finished_by_a_redrive() {
+    let rig = working_rig(&StandIn::accepting());
+    let (edge, _consumer) = (rig.edge(), rig.consumer());
+    edge.deliver([Event::update("a", 1)]);
+    rig.finish_jobs("crm");
+    rig.rows(
+        "create table orders (customer text references customers); insert into orders values ('a')",
+    );
+    rig.text("erase a --source crm", 1);
+    assert_eq!(rig.rows("select state from hookgate.records"), ["null"]);
+    assert_eq!(rig.rows("select step from hookgate.dead_letters"), ["table:customers"]);
+
+    rig.rows("delete from orders");
+    rig.text("dead-letters redrive --source crm --all", 0);
+    assert_eq!(
+        rig.rows("select from customers union all select from hookgate.dead_letters").len(),
+        0
+    );
+}

@@ -33,22 +33,20 @@ pub struct Toolbox {
     pub db: Db,
     kafka: Kafka,
     reader: Reader,
-    /// For the group's offsets, which `reader` would get only between two transactions.
-    observer: Reader,
 }
 
 impl Toolbox {
     pub async fn open(config: Config) -> Result<Self> {
         let kafka = Kafka::new(&config)?;
-        // First, so that they connect while Postgres does.
-        let (reader, observer) = (Reader::for_lookups(&kafka)?, Reader::uncommitted(&kafka)?);
+        // First, so that it connects while Postgres does.
+        let reader = Reader::for_lookups(&kafka)?;
         let db = Postgres::new(&config)?.connect("hookgate toolbox").await?;
         let sql = "select from pg_tables where schemaname = 'hookgate' and tablename = 'tallies'";
         ensure!(
             !db.query(sql, &[]).await?.is_empty(),
             "this database lacks hookgate's tables; start a consumer or run `hookgate migrate`"
         );
-        Ok(Self { config, db, kafka, reader, observer })
+        Ok(Self { config, db, kafka, reader })
     }
 
     fn topics(&self, source: &SourceConfig) -> &Topics {

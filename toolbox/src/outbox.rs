@@ -78,7 +78,9 @@ impl<'a> Outbox<'a> {
     ) -> Result<Self> {
         let topics = toolbox.topics(source);
         let queue_bytes = 4 * (CHUNK_BYTES + topics.max_message_bytes());
-        let settings = toolbox.kafka.idempotent_producer(queue_bytes);
+        let mut settings = toolbox.kafka.idempotent_producer(queue_bytes);
+        // Connects while the first chunk is being read.
+        settings.set("enable.sparse.connections", "false");
         let counts = [("sent", 0), ("already_done", 0)].into();
         Ok(Self {
             producer: (!dry_run).then(|| Producer::new(&settings)).transpose()?,

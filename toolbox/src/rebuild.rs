@@ -22,7 +22,7 @@ use tokio_postgres::types::Type;
 
 use crate::outbox::{CHUNK_BYTES, CHUNK_MESSAGES, Outbox};
 use crate::reading::{Reading, describe};
-use crate::scan::{Scan, Span};
+use crate::scan::{Entry, Scan, Span};
 use crate::{Manner, Report, Toolbox};
 
 /// A set of record keys in 8 MiB. It may hold more than were added, which only costs needless offers.
@@ -98,13 +98,16 @@ impl Rebuild<'_> {
         &mut self,
         pass: &str,
         spans: &[Span],
+        is_wanted: impl Fn(&Entry) -> bool,
         mut each: impl AsyncFnMut(&mut Self, Reading) -> Result<()>,
     ) -> Result<()> {
         let (mut scan, mut read) = (Scan::new(&self.toolbox.reader, spans)?, 0);
         while let Some(entry) = scan.next_entry()? {
             read += 1;
             self.outbox.progress(|| format!("{pass}: {read} of {} messages", scan.length));
-            if let Some(reading) = Reading::of(self.source, entry) {
+            if is_wanted(&entry)
+                && let Some(reading) = Reading::of(self.source, entry)
+            {
                 each(self, reading).await?;
             }
         }
@@ -113,7 +116,7 @@ impl Rebuild<'_> {
 
     async fn retract(&mut self, spans: &[Span]) -> Result<()> {
         self.outbox.report.count("misread", 0);
-        self.each_reading("comparing", spans, async |this, reading| {
+        self.each_reading("comparing", spans, |_| true, async |this, reading| {
             let (report, is_delivery) =
                 (&mut this.outbox.report, reading.entry.envelope.action().is_none());
             report.count("deliveries", is_delivery.into());
@@ -146,12 +149,12 @@ impl Rebuild<'_> {
 
     async fn offer(&mut self, spans: &[Span]) -> Result<()> {
         let (mut chunk, mut bytes) = (Vec::new(), 0);
-        self.each_reading("offering", spans, async |this, reading| {
+        // A rebuild's own messages only repeat deliveries.
+        let is_original = |entry: &Entry| entry.envelope.event_type != "hookgate.rebuild";
+        self.each_reading("offering", spans, is_original, async |this, reading| {
             let record = reading.today.record.as_ref();
             let is_concerned = record.is_some_and(|record| this.concerned.may_hold(record));
-            // An earlier rebuild's messages only repeat deliveries.
-            let is_copy = reading.entry.envelope.event_type == "hookgate.rebuild";
-            if !is_copy && (is_concerned || reading.new_id.is_some()) {
+            if is_concerned || reading.new_id.is_some() {
                 bytes += reading.entry.body.len();
                 chunk.push(reading);
             }
@@ -166,9 +169,16 @@ impl Rebuild<'_> {
     }
 
     async fn offer_chunk(&mut self, chunk: Vec<Reading>) -> Result<()> {
-        let (firsts, rows, left) = tokio::try_join!(
+        let rows =
+            self.rows(&chunk, |it| it.today.record.as_ref().filter(|_| self.is_retracted)).await?;
+        let judged = chunk.into_iter().enumerate().map(|(index, reading)| {
+            let may_change = reading.may_change(rows.get(&index));
+            (reading, may_change)
+        });
+        let (chunk, may_change): (Vec<_>, Vec<_>) =
+            judged.filter(|(reading, may_change)| *may_change || reading.new_id.is_some()).unzip();
+        let (firsts, left) = tokio::try_join!(
             self.first_deliveries(&chunk),
-            self.rows(&chunk, |it| it.today.record.as_ref().filter(|_| self.is_retracted)),
             self.rows(&chunk, |it| it.stored().record.as_ref().filter(|_| it.changes_record())),
         )?;
         let findings = self.findings.to_string();
@@ -190,7 +200,7 @@ impl Rebuild<'_> {
             // Under another key, an erased record's data would come back.
             let is_erased =
                 left.get(&index).is_some_and(|row| row.get::<_, i64>("epoch") == ERASED_EPOCH);
-            if !is_erased && reading.may_change(rows.get(&index)) {
+            if !is_erased && may_change[index] {
                 let place = reading.place();
                 let Reading { today, entry, .. } = reading;
                 self.outbox.send(&[&findings, &place], Action::Offer, today, entry.body).await?;
@@ -244,14 +254,19 @@ impl Rebuild<'_> {
 
     async fn sweep(&mut self, spans: &[Span]) -> Result<()> {
         let findings = self.findings.to_string();
-        self.each_reading("sweeping", spans, async |this, reading| {
-            if reading.has_moved() {
-                let (place, event) = (reading.place(), reading.without_content());
-                let identity = [&findings, &place, "void"];
-                this.outbox.send(&identity, Action::Void, event, Vec::new()).await?;
-            }
-            Ok(())
-        })
+        self.each_reading(
+            "sweeping",
+            spans,
+            |_| true,
+            async |this, reading| {
+                if reading.has_moved() {
+                    let (place, event) = (reading.place(), reading.without_content());
+                    let identity = [&findings, &place, "void"];
+                    this.outbox.send(&identity, Action::Void, event, Vec::new()).await?;
+                }
+                Ok(())
+            },
+        )
         .await
     }
 }

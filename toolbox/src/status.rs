@@ -58,7 +58,7 @@ impl Status {
 impl Toolbox {
     pub async fn status(&self, sources: &[&SourceConfig]) -> Result<Status> {
         let mut status = Status { consumers: None, problems: Vec::new(), sources: Vec::new() };
-        match self.observer.group_members(&self.kafka.prefix) {
+        match self.reader.group_members(&self.kafka.prefix) {
             Ok(members) => status.consumers = Some(members.len()),
             Err(error) => status.problems.push(format!("Kafka does not answer: {error}")),
         }
@@ -140,8 +140,8 @@ impl Toolbox {
         let rows = self.db.query(sql, &[(&source.name, Type::TEXT)]).await?;
         let stored: HashMap<i32, i64> = rows.iter().map(|row| (row.get(0), row.get(1))).collect();
         let partitions: Vec<_> = spans.iter().map(|(partition, _)| partition.clone()).collect();
-        let published =
-            self.observer.group_offsets(&partitions).context("cannot read the group's offsets")?;
+        let published = self.reader.glance_at_group(&self.kafka.prefix, &partitions);
+        let published = published.context("cannot read the group's offsets")?;
         for (((_, partition), span), published) in spans.iter_mut().zip(published) {
             let applied = published.min(stored.get(partition).copied()).unwrap_or(0);
             span.start = applied.clamp(span.start, span.end.max(span.start));

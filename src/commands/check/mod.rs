@@ -11,6 +11,7 @@ use hookgate_kafka::{Kafka, Role, SetupError, inspect_topics};
 use report::Report;
 
 use crate::config_file::ConfigFile;
+use crate::console::Console;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit codes: 0 all is well, 1 something needs mending, 2 a wrong call, \
@@ -51,6 +52,9 @@ pub async fn run(args: Args, file: &ConfigFile) -> anyhow::Result<ExitCode> {
         check_kafka(&mut report, &kafka, roles).await;
     }
     if roles.contains(&Role::Consumer) {
+        if config.consumer.console_token.is_some() {
+            report.setting("console token", Console::token(&config));
+        }
         for (subject, result) in check_queues(&config) {
             report.setting(&subject, result);
         }
