@@ -51,6 +51,11 @@ pub fn run(lab: &Lab, cells: &[&'static Cell], results: &mut Results) -> Result<
             let outcome = edge.server.explain(edge.warm_up(cell, &events, time));
             fit.push(results.or_note(&format!("edge {}", cell.name), outcome).is_some());
         }
+        // The broker is slow for the suite's first sample, whoever takes it.
+        for (edge, fit) in edges.iter().zip(&mut fit).filter(|(_, fit)| **fit && index == 0) {
+            let discarded = edge.server.explain(edge.sample(cell, &events, pace));
+            *fit = results.or_note(&format!("edge {}", cell.name), discarded).is_some();
+        }
         for turn in turns(lab, cell, edges.len()) {
             let edge = &edges[turn];
             if fit[turn] {
