@@ -9,7 +9,7 @@ use crate::Failure;
 use crate::delivery::Delivery;
 use crate::postgres::{Db, column, time_of};
 
-/// Counts deliveries under their outcomes' names. Consumers and their connections mostly write to different shards.
+/// Counts deliveries under their outcomes' names. Connections mostly write to different shards.
 pub async fn add<'a>(
     db: &Db,
     (owner, connection): (&str, usize),
