@@ -1,21 +1,13 @@
 //! A backlog is stored through several connections, with the same results as through one.
 
 use crate::rig::{CRM, Event, Rig};
+use crate::tables::{CUSTOMERS, SCHEMA};
 
-const TABLE: &str = "
-[[sources.crm.tables]]
-name = 'customers'
-key = 'id'
-version = 'version'
-columns = { name = '/name' }
-";
-const SCHEMA: &str = "create table customers (id text primary key, version bigint, name text,
-                                              writer int default pg_backend_pid())";
 const IDS: usize = 300;
 
 /// Each event ID comes for two records, which are often in different partitions.
 fn store_backlog(more_config: &str, more_schema: &str) -> Rig {
-    let rig = Rig::new(&format!("{CRM}{TABLE}{more_config}"));
+    let rig = Rig::new(&format!("{CRM}{CUSTOMERS}{more_config}"));
     rig.rows(&format!("{SCHEMA}; {more_schema}"));
     let padding = "x".repeat(20_000);
     rig.edge().deliver((0..2 * IDS).map(|n| {
@@ -34,8 +26,9 @@ fn store_backlog(more_config: &str, more_schema: &str) -> Rig {
     rig
 }
 
+/// Each connection counts in a shard of its own, whichever backend a pooler gives it.
 fn writers(rig: &Rig) -> usize {
-    rig.rows("select distinct writer from customers").len()
+    rig.rows("select distinct shard from hookgate.tallies").len()
 }
 
 #[test]

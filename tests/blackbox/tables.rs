@@ -4,14 +4,14 @@ use serde_json::json;
 
 use crate::rig::{CRM, Event, Rig, StandIn, eventually};
 
-const CUSTOMERS: &str = "
+pub const CUSTOMERS: &str = "
 [[sources.crm.tables]]
 name = 'public.customers'
 key = 'id'
 version = 'version'
 columns = { name = '/name' }
 ";
-const SCHEMA: &str =
+pub const SCHEMA: &str =
     "create table customers (id text primary key, name varchar(10), version int not null)";
 const ROWS: &str = "select * from customers order by id";
 
