@@ -4,6 +4,9 @@ use std::ops::Range;
 
 /// Far below what Postgres and subscribers' parsers can take.
 pub const MAX_DEPTH: usize = 100;
+/// The most items in a batch, counting the elements that enclose them. It bounds the memory that
+/// one request can claim.
+pub const MAX_ITEMS: usize = 100_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum JsonError {
@@ -13,7 +16,7 @@ pub enum JsonError {
     Truncated,
     #[error("nested more than {MAX_DEPTH} levels deep")]
     TooDeep,
-    #[error("a batch of more than {} items", super::MAX_ITEMS)]
+    #[error("a batch of more than {MAX_ITEMS} items")]
     TooManyItems,
 }
 

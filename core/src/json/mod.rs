@@ -11,10 +11,10 @@ mod sort;
 
 use std::borrow::Cow;
 
-pub use cursor::{JsonError, MAX_DEPTH};
+pub use cursor::{JsonError, MAX_DEPTH, MAX_ITEMS};
 pub use edit::set;
 pub use paths::{Paths, Pointer, Slot};
-pub use scan::{Item, MAX_ITEMS, Scan};
+pub use scan::{Item, Scan};
 pub use sort::in_jsonb_order;
 
 /// The text of a string, number or boolean, given its JSON. `7.0` is the same as `7`.

@@ -2,11 +2,8 @@
 
 use std::ops::Range;
 
-use super::cursor::{Cursor, JsonError};
+use super::cursor::{Cursor, JsonError, MAX_ITEMS};
 use super::paths::{Node, Paths, Slot};
-
-/// Counts enclosing elements too. It bounds the memory that one request can claim.
-pub const MAX_ITEMS: usize = 100_000;
 
 /// Positions in a text. The first item is the whole of it.
 #[derive(Debug)]
