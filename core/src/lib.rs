@@ -2,6 +2,7 @@
 
 pub mod api_path;
 pub mod config;
+mod crypto;
 pub mod envelope;
 pub mod fields;
 mod form;
@@ -11,6 +12,10 @@ pub mod operation;
 pub mod order;
 pub mod payload;
 pub mod presets;
+mod protocol;
 pub mod record;
 pub mod source;
+mod source_keys;
 pub mod throttle;
+mod time;
+mod values;

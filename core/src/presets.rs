@@ -1,6 +1,6 @@
 //! The providers that are known by name. Each is a file in `presets/`, in the language of a source.
 
-use crate::config::source_keys::SourceTable;
+use crate::source_keys::SourceTable;
 
 macro_rules! presets {
     ($($name:literal),+ $(,)?) => {

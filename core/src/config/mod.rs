@@ -1,33 +1,29 @@
 //! The config file.
 
 mod access;
-mod api;
 mod inputs;
 mod origin;
-mod secret;
 mod servers;
 mod source;
-pub(crate) mod source_keys;
-mod source_list;
-mod units;
-mod work;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use access::{Access, Network, RateLimit};
-pub use api::{Api, FetchMode};
+pub use access::{Access, RateLimit};
 pub use inputs::{Fingerprint, Inputs};
 pub use origin::{ConfigError, Origin};
 pub use secrecy::{ExposeSecret, SecretString};
-pub use secret::SecretRef;
 use serde::Deserialize;
 pub use servers::{ConsumerConfig, EdgeConfig, KafkaConfig, PostgresConfig, TlsConfig};
 pub use source::SourceConfig;
-pub use source_list::List;
 use toml::Spanned;
-pub use units::{Period, Size};
-pub use work::{EventValue, FETCH_QUEUE, HandlerConfig, Pace, Param, SqlConfig, TableConfig, Work};
+
+use crate::source_keys::SourceTable;
+pub use crate::source_keys::work::{
+    Api, EventValue, FETCH_QUEUE, FetchMode, HandlerConfig, Pace, Param, SqlConfig, TableConfig,
+    Work,
+};
+pub use crate::values::{List, Network, Period, SecretRef, Size};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -47,7 +43,7 @@ struct File {
     consumer: ConsumerConfig,
     kafka: KafkaConfig,
     postgres: PostgresConfig,
-    sources: BTreeMap<Spanned<String>, source::SourceTable>,
+    sources: BTreeMap<Spanned<String>, SourceTable>,
 }
 
 impl Config {
@@ -95,11 +91,4 @@ impl Config {
         let url = url.ok_or_else(|| self.origin.error("`url` is missing under [postgres]"))?;
         self.origin.secret("postgres.url", url)
     }
-}
-
-/// Of a source, a handler or a statement.
-fn check_name(name: &str) -> Result<(), &'static str> {
-    let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-    let is_name = (1..=64).contains(&name.len()) && name.bytes().all(is_name_byte);
-    is_name.then_some(()).ok_or("a name is 1 to 64 ASCII letters, digits, `-` or `_`")
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 use toml::Spanned;
 
-use super::{Inputs, SecretRef};
+use super::inputs::Inputs;
+use crate::values::SecretRef;
 
 /// `file:line: cause`. It never quotes the file, which may hold secrets.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -65,10 +66,38 @@ impl Origin {
         key: &str,
         secret: &Spanned<SecretRef>,
     ) -> Result<SecretString, ConfigError> {
-        let value = secret.get_ref().read(self.directory(), &self.inputs);
+        let value = read(secret.get_ref(), self.directory(), &self.inputs);
         value.map_err(|(cause, is_absence)| ConfigError {
             is_absence,
             ..self.error_at(secret.span(), format_args!("{key}: {cause}"))
         })
     }
+}
+
+/// Reads a secret's value, or says why not and whether it is simply absent. A relative file is
+/// looked for in `base`.
+fn read(secret: &SecretRef, base: &Path, inputs: &Inputs) -> Result<SecretString, (String, bool)> {
+    let (text, origin) = match secret {
+        SecretRef::Literal(text) => (text.expose_secret().to_owned(), "the value".to_owned()),
+        SecretRef::Env(name) => {
+            let origin = format!("the environment variable {name}");
+            // `VarError` prints a value that is not Unicode.
+            let text = std::env::var(name).map_err(|_| (format!("{origin} is not set"), true))?;
+            (text, origin)
+        }
+        SecretRef::File(path) => {
+            let path = base.join(path);
+            let origin = format!("the file {}", path.display());
+            let text = inputs
+                .read(&path)
+                .map_err(|error| (format!("cannot read {origin}: {error}"), !path.exists()))?;
+            (text, origin)
+        }
+    };
+    // Editors and `echo` add a line ending; no provider's secret has one.
+    let text = text.trim_end_matches(['\r', '\n']);
+    if text.trim().is_empty() {
+        return Err((format!("{origin} is empty"), false));
+    }
+    Ok(text.into())
 }

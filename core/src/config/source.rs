@@ -6,10 +6,14 @@ use std::time::Duration;
 
 use toml::Spanned;
 
-pub(super) use super::source_keys::SourceTable;
-use super::{Access, ConfigError, KafkaConfig, Origin, Period, SecretRef, Size, Work, check_name};
+use super::access::Access;
+use super::origin::{ConfigError, Origin};
+use super::servers::KafkaConfig;
 use crate::presets;
-use crate::source::Language;
+use crate::protocol::Protocol;
+use crate::source_keys::SourceTable;
+use crate::source_keys::work::Work;
+use crate::values::{Period, SecretRef, Size, check_name};
 
 /// A source, with its preset and the defaults filled in.
 #[derive(Debug, Clone)]
@@ -33,7 +37,7 @@ pub struct SourceConfig {
     /// Where its name is in the file.
     pub span: Range<usize>,
     pub(crate) table: SourceTable,
-    pub(crate) language: Arc<Language>,
+    pub(crate) protocol: Arc<Protocol>,
 }
 
 impl SourceConfig {
@@ -60,9 +64,9 @@ impl SourceConfig {
         let max_body =
             checked(&table.max_body, max_body).map_err(|(span, cause)| error(span, cause))?;
         let max_body = max_body.unwrap_or(Size::mib(25)).as_u64() as usize;
-        let language =
-            Language::new(&table, max_body).map_err(|cause| error(span.clone(), &cause))?;
-        let work = Work::new(&table, span.clone()).map_err(|(span, cause)| error(span, &cause))?;
+        let protocol =
+            Protocol::new(&table, max_body).map_err(|cause| error(span.clone(), &cause))?;
+        let work = table.work(span.clone()).map_err(|(span, cause)| error(span, &cause))?;
         let access = Access::new(&table).map_err(|(span, cause)| error(span, cause))?;
         Ok(Self {
             access,
@@ -78,7 +82,7 @@ impl SourceConfig {
             public_url,
             span,
             table,
-            language: Arc::new(language),
+            protocol: Arc::new(protocol),
         })
     }
 

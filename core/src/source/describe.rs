@@ -1,10 +1,11 @@
 //! Shows how a source reads events, without its secrets.
 
-use super::body::Body;
-use super::request::Head;
-use super::{Event, Headers, Language, Refusal, Request, Selector};
 use crate::config::SourceConfig;
 use crate::presets;
+use crate::protocol::Protocol;
+use crate::protocol::event::{Event, Selector};
+use crate::protocol::refusal::Refusal;
+use crate::protocol::request::{Head, Headers, Request};
 
 /// What a preset does, for listing it.
 #[derive(Debug)]
@@ -21,15 +22,15 @@ impl Summary {
     pub fn of_presets() -> Result<Vec<Self>, String> {
         let summary = |&(name, _): &(&'static str, _)| {
             let table = presets::table(name)?;
-            let language = Language::new(&table, 0)?;
+            let protocol = Protocol::new(&table, 0)?;
             let mut algorithms: Vec<_> =
-                language.schemes.iter().map(|scheme| scheme.algorithm.name()).collect();
+                protocol.schemes.iter().map(|scheme| scheme.algorithm.name()).collect();
             algorithms.dedup();
             Ok(Self {
                 name,
                 description: table.description.unwrap_or_default(),
                 algorithms,
-                has_handshake: !language.handshakes.is_empty(),
+                has_handshake: !protocol.handshakes.is_empty(),
                 has_batches: table.batch.is_some(),
                 spools: table.spool == Some(true),
             })
@@ -46,18 +47,18 @@ impl SourceConfig {
         request: &Request<'a, H>,
     ) -> Result<Vec<Event<'a>>, Refusal> {
         let head = Head::of(request);
-        self.language.events(head, &Body::new(request.body, head, &self.language))
+        self.protocol.events(head, &self.protocol.body(request.body, head))
     }
 
     /// The first `on` pattern that fits, of the rule that applied to `event`.
     pub fn rule_pattern(&self, event: &Event<'_>) -> Option<&str> {
-        let mut patterns = self.language.identity.rule(event.rule).on.iter();
+        let mut patterns = self.protocol.identity.rule(event.rule).on.iter();
         patterns.find(|glob| glob.matches(&event.envelope.event_type)).map(|glob| glob.as_str())
     }
 
     /// Where `selector` looked in `event`, as the config spells it.
     pub fn selector_texts(&self, event: &Event<'_>, selector: Selector) -> Vec<String> {
-        let identity = &self.language.identity;
+        let identity = &self.protocol.identity;
         let rule = identity.rule(event.rule);
         let templates = match selector {
             Selector::EventType => &identity.event_type[..],

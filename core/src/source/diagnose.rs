@@ -4,15 +4,15 @@
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::body::Body;
-use super::context::{Context, Quoting};
-use super::request::Head;
-use super::signature::Verifier;
-use super::signature::keys::{Algorithm, Encoding};
-use super::signature::scheme::Scheme;
-use super::template::{Hole, Template};
-use super::time::parse_time;
-use super::{Headers, Refusal, Request, Source};
+use super::Source;
+use super::verifier::Verifier;
+use crate::crypto::{Algorithm, Encoding};
+use crate::protocol::context::{Context, Quoting};
+use crate::protocol::refusal::Refusal;
+use crate::protocol::request::{Head, Headers, Request};
+use crate::protocol::scheme::Scheme;
+use crate::time::parse_time;
+use crate::values::{Hole, Template};
 
 /// A request and a source's settings, either of which can be changed before verifying.
 #[derive(Clone)]
@@ -37,7 +37,7 @@ impl Source {
             source: self,
             head: Head::of(request),
             body: request.body.into(),
-            schemes: self.language.schemes.clone(),
+            schemes: self.protocol.schemes.clone(),
             secrets: self.verifier.secrets.clone(),
             public_url: self.verifier.public_url.clone(),
         };
@@ -50,7 +50,7 @@ impl Source {
             .for_each(|time| time.tolerance = None);
         let cause = match refusal {
             Refusal::Method => {
-                Some(format!("the source takes {}", self.language.methods.join(" and ")))
+                Some(format!("the source takes {}", self.protocol.methods.join(" and ")))
             }
             Refusal::WrongCredentials => {
                 Some("the Authorization header does not match `basic_auth`".into())
@@ -75,7 +75,7 @@ impl<'a> Trial<'a> {
         let mut verifier = Verifier::new(&self.schemes, self.public_url.clone(), endpoint_id);
         // A secret that does not suit these schemes simply matches nothing.
         self.secrets.iter().for_each(|secret| drop(verifier.add_secret(secret.clone())));
-        verifier.verify(self.head, &Body::new(&self.body, self.head, &self.source.language)).is_ok()
+        verifier.verify(self.head, &self.source.protocol.body(&self.body, self.head)).is_ok()
     }
 
     fn passes_with(&self, change: impl FnOnce(&mut Self)) -> bool {
@@ -131,7 +131,7 @@ impl<'a> Trial<'a> {
     }
 
     fn clock(&self) -> Option<String> {
-        let body = Body::new(&self.body, self.head, &self.source.language);
+        let body = self.source.protocol.body(&self.body, self.head);
         let context = Context::new(self.head, body.document().ok().map(|document| document.root()));
         self.schemes.iter().find_map(|scheme| {
             let time = scheme.timestamp.as_ref()?;
@@ -174,7 +174,7 @@ impl<'a> Trial<'a> {
 
     fn other_source(&self, others: &[(&str, Source)]) -> Option<String> {
         others.iter().find_map(|(name, other)| {
-            let body = Body::new(&self.body, self.head, &other.language);
+            let body = other.protocol.body(&self.body, self.head);
             let matches = other.verifier.verify(self.head, &body).is_ok()
                 || self.passes_with(|trial| trial.secrets = other.verifier.secrets.clone());
             matches.then(|| format!("it was signed with the secret of another source, `{name}`"))

@@ -1,54 +1,39 @@
 //! What the edge makes of a request: a refusal, a handshake's reply, or events.
 
-mod body;
-mod condition;
-mod context;
 mod describe;
 mod diagnose;
-mod effect;
-mod event;
-mod glob;
-mod handshake;
-mod identity;
-mod language;
-mod refusal;
-mod request;
-mod rule;
 mod sign;
-mod signature;
 mod stored;
-mod template;
-mod time;
 mod trace;
+mod twilio;
+mod verifier;
 
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use self::body::{Body, BodyError};
-use self::context::{Context, Quoting};
 pub use self::describe::Summary;
-pub use self::effect::FINAL_VERSION;
-pub use self::event::{Event, Selector, Selectors, UNKNOWN_TYPE};
-pub use self::glob::Glob;
-pub use self::handshake::Reply;
-use self::handshake::{Handshake, MAX_UNSIGNED_BYTES};
-pub(crate) use self::language::Language;
-pub use self::refusal::Refusal;
-use self::request::Head;
-pub use self::request::{Headers, Request};
-pub(crate) use self::rule::check_varies;
 pub use self::sign::{Draft, SignError};
-use self::signature::Verifier;
-pub use self::signature::keys::{Algorithm, Encoding, Token};
-pub use self::template::Template;
-pub use self::time::{Unit, parse_counter, parse_time};
-use crate::config::source_keys::Auth;
+use self::verifier::Verifier;
 use crate::config::{ConfigError, Origin, SourceConfig};
+pub use crate::crypto::{Algorithm, Encoding, Token};
+use crate::protocol::Protocol;
+use crate::protocol::body::Body;
+use crate::protocol::context::Quoting;
+pub use crate::protocol::effect::FINAL_VERSION;
+pub use crate::protocol::event::{Event, Selector, Selectors, UNKNOWN_TYPE};
+pub use crate::protocol::handshake::Reply;
+use crate::protocol::handshake::{Handshake, MAX_UNSIGNED_BYTES};
+pub use crate::protocol::refusal::Refusal;
+use crate::protocol::request::Head;
+pub use crate::protocol::request::{Headers, Request};
+use crate::source_keys::Auth;
+pub use crate::time::{Unit, parse_counter, parse_time};
+pub use crate::values::{Glob, Template};
 
 /// A source with its secrets read.
 pub struct Source {
-    language: Arc<Language>,
+    protocol: Arc<Protocol>,
     verifier: Verifier,
     verify_token: Option<SecretString>,
     basic_auth: Option<SecretString>,
@@ -64,10 +49,10 @@ pub enum Received<'a> {
 
 impl Source {
     pub fn new(config: &SourceConfig, origin: &Origin) -> Result<Self, ConfigError> {
-        let (language, keys) = (config.language.clone(), &config.table);
+        let (protocol, keys) = (config.protocol.clone(), &config.table);
         let key = |name: &str| format!("sources.{}.{name}", config.name);
         let mut verifier =
-            Verifier::new(&language.schemes, config.public_url.clone(), keys.endpoint_id.clone());
+            Verifier::new(&protocol.schemes, config.public_url.clone(), keys.endpoint_id.clone());
         for secret in config.secrets() {
             verifier.add_secret(origin.secret(&key("secrets"), secret)?).map_err(|expected| {
                 origin.error_at(
@@ -89,7 +74,7 @@ impl Source {
         Ok(Self {
             verify_token: token("verify_token", &keys.verify_token)?,
             basic_auth: token("basic_auth", &keys.basic_auth)?,
-            language,
+            protocol,
             verifier,
         })
     }
@@ -108,7 +93,7 @@ impl Source {
     }
 
     pub fn status(&self, refusal: Refusal) -> u16 {
-        refusal.status(self.language.missing_status)
+        refusal.status(self.protocol.missing_status)
     }
 
     /// Refuses what the head alone decides, before the body is read. `receive` checks it all again.
@@ -132,7 +117,7 @@ impl Source {
         request: &Request<'a, H>,
     ) -> Result<Received<'a>, Refusal> {
         let head = Head::of(request);
-        let body = Body::new(request.body, head, &self.language);
+        let body = self.protocol.body(request.body, head);
         if request.body.len() <= MAX_UNSIGNED_BYTES
             && let Some(reply) = self.answer_handshake(None, head, &body)?
         {
@@ -146,13 +131,13 @@ impl Source {
         if !self.takes_events(head.method) {
             return Err(Refusal::Method);
         }
-        let mut events = self.language.events(head, &body)?;
+        let mut events = self.protocol.events(head, &body)?;
         trace::attach(head, &mut events);
-        Ok(Received::Events { events, secret, reply: &self.language.reply })
+        Ok(Received::Events { events, secret, reply: &self.protocol.reply })
     }
 
     fn takes_events(&self, method: &str) -> bool {
-        self.language.methods.iter().any(|known| known == method)
+        self.protocol.methods.iter().any(|known| known == method)
     }
 
     /// Checks the method and any Basic credentials that are needed beside the signature.
@@ -172,7 +157,7 @@ impl Source {
     }
 
     fn handshakes(&self, signed: bool) -> impl Iterator<Item = &Handshake> {
-        self.language.handshakes.iter().filter(move |handshake| handshake.is_signed() == signed)
+        self.protocol.handshakes.iter().filter(move |handshake| handshake.is_signed() == signed)
     }
 
     /// Tries the signed handshakes if a `secret` has matched, else the unsigned ones.
@@ -201,19 +186,4 @@ impl Source {
 
 fn is_secret(secret: &SecretString, sent: &[u8]) -> bool {
     Token::new(secret.expose_secret().as_bytes()).matches(sent)
-}
-
-impl Language {
-    fn events<'a>(&'a self, head: Head<'a>, body: &Body<'a>) -> Result<Vec<Event<'a>>, Refusal> {
-        match body.document() {
-            Ok(document) => Ok(self.identity.events(head, body, document)),
-            Err(BodyError::TooLarge) => Err(Refusal::InflatesTooLarge),
-            Err(error) => {
-                let mut event =
-                    Event::unparseable(body.whole(), error.to_string(), head.received_us);
-                event.envelope.kept = self.identity.kept(&Context::new(head, None));
-                Ok(vec![event])
-            }
-        }
-    }
 }

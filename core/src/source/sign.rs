@@ -3,18 +3,19 @@
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 
-use super::body::{Body, FORM, JSON, looks_like_form};
-use super::context::{Context, digest};
-use super::request::{Head, Request};
-use super::signature::keys::{Encoding, Key};
-use super::signature::scheme::Scheme;
-use super::signature::{SecretKey, key_bytes, twilio};
-use super::template::{Hole, Part, Template};
-use super::time::Unit;
-use super::{Language, Source};
+use super::verifier::{SecretKey, key_bytes};
+use super::{Source, twilio};
 use crate::config::SourceConfig;
-use crate::config::source_keys::Procedure;
+use crate::crypto::{Encoding, Key};
 use crate::json::{self, Item, Pointer, Slot};
+use crate::protocol::Protocol;
+use crate::protocol::body::{FORM, JSON, looks_like_form};
+use crate::protocol::context::{Context, digest};
+use crate::protocol::request::{Head, Request};
+use crate::protocol::scheme::Scheme;
+use crate::source_keys::Procedure;
+use crate::time::Unit;
+use crate::values::{Hole, Part, Template};
 
 /// A request being put together.
 #[derive(Debug, Clone)]
@@ -100,47 +101,49 @@ impl SourceConfig {
         draft: &mut Draft,
         event_type: Option<&str>,
     ) -> Result<(), SignError> {
-        self.language.add_headers(draft, event_type)
+        add_headers(&self.protocol, draft, event_type)
     }
 }
 
-impl Language {
-    fn add_headers(&self, draft: &mut Draft, event_type: Option<&str>) -> Result<(), SignError> {
-        let content_type = if looks_like_form(&draft.body) { FORM } else { JSON };
-        draft.default_header("content-type", || content_type.into());
-        let type_parts = self.identity.event_type.first().map(|template| &template.parts[..]);
-        match (type_parts.unwrap_or_default(), event_type) {
-            ([Part::Hole { hole: Hole::Header(name), .. }, rest @ ..], Some(event_type)) => {
-                // Of "issues.opened" the header may hold only what comes before the dot.
-                let value = match rest {
-                    [Part::Text(text), ..] => event_type.split(text).next().unwrap_or(event_type),
-                    _ => event_type,
-                };
-                draft.default_header(name, || value.into());
-            }
-            ([Part::Hole { hole: Hole::Header(name), .. }, ..], None) => {
-                if !has_any_header(draft, &self.identity.event_type) {
-                    return Err(SignError::NoType(name.clone()));
-                }
-            }
-            (_, Some(_)) => return Err(SignError::TypeInPayload),
-            (_, None) => {}
+fn add_headers(
+    protocol: &Protocol,
+    draft: &mut Draft,
+    event_type: Option<&str>,
+) -> Result<(), SignError> {
+    let content_type = if looks_like_form(&draft.body) { FORM } else { JSON };
+    draft.default_header("content-type", || content_type.into());
+    let type_parts = protocol.identity.event_type.first().map(|template| &template.parts[..]);
+    match (type_parts.unwrap_or_default(), event_type) {
+        ([Part::Hole { hole: Hole::Header(name), .. }, rest @ ..], Some(event_type)) => {
+            // Of "issues.opened" the header may hold only what comes before the dot.
+            let value = match rest {
+                [Part::Text(text), ..] => event_type.split(text).next().unwrap_or(event_type),
+                _ => event_type,
+            };
+            draft.default_header(name, || value.into());
         }
-        let rule = &self.identity.fallback;
-        let now = Timestamp::from_microsecond(draft.at_us).unwrap_or_default().to_string();
-        for (templates, value) in [
-            (&rule.event_id, random_id()),
-            (&self.schemes[0].signed, random_id()),
-            (&rule.tenant, "example".into()),
-            (&rule.tiebreak, now),
-        ] {
-            let first = templates.first().filter(|_| !has_any_header(draft, templates));
-            for name in first.into_iter().flat_map(Template::headers) {
-                draft.default_header(name, || value.clone());
+        ([Part::Hole { hole: Hole::Header(name), .. }, ..], None) => {
+            if !has_any_header(draft, &protocol.identity.event_type) {
+                return Err(SignError::NoType(name.clone()));
             }
         }
-        Ok(())
+        (_, Some(_)) => return Err(SignError::TypeInPayload),
+        (_, None) => {}
     }
+    let rule = &protocol.identity.fallback;
+    let now = Timestamp::from_microsecond(draft.at_us).unwrap_or_default().to_string();
+    for (templates, value) in [
+        (&rule.event_id, random_id()),
+        (&protocol.schemes[0].signed, random_id()),
+        (&rule.tenant, "example".into()),
+        (&rule.tiebreak, now),
+    ] {
+        let first = templates.first().filter(|_| !has_any_header(draft, templates));
+        for name in first.into_iter().flat_map(Template::headers) {
+            draft.default_header(name, || value.clone());
+        }
+    }
+    Ok(())
 }
 
 /// Whether one of the fallbacks reads headers, and already has them all.
@@ -165,7 +168,7 @@ impl Source {
             self.verifier.schemes.iter().filter(|keyed| !keyed.scheme.algorithm.is_public_key());
         let signer = schemes.find_map(|keyed| Some((&keyed.scheme, keyed.keys.first()?)));
         let (scheme, key) = signer.ok_or(SignError::PublicKey)?;
-        self.language.add_headers(&mut draft, event_type)?;
+        add_headers(&self.protocol, &mut draft, event_type)?;
         if let Some(credentials) = &self.basic_auth {
             let encoded = Encoding::Base64.encode(credentials.expose_secret().as_bytes());
             draft.default_header("authorization", || format!("Basic {encoded}"));
@@ -184,7 +187,7 @@ impl Source {
             let bytes = bytes.ok_or_else(|| SignError::Incomplete(scheme.signed[0].to_string()))?;
             Ok([&before[..], &scheme.prefix, &scheme.encoding.encode(&bytes)].concat())
         };
-        let body = Body::new(&draft.body, draft.head(), &self.language);
+        let body = self.protocol.body(&draft.body, draft.head());
         let root = scheme.reads_fields.then(|| body.document().map(|document| document.root()));
         match (place, root.transpose().map_err(|_| SignError::NotAnObject)?) {
             (Hole::Field(pointer, _), Some(root)) => {
@@ -238,7 +241,7 @@ impl Source {
             return key_bytes(scheme, self.verifier.secrets[key.secret].expose_secret()).ok();
         };
         let head = draft.head();
-        let body = Body::new(&draft.body, head, &self.language);
+        let body = self.protocol.body(&draft.body, head);
         let message = match scheme.procedure {
             Some(Procedure::Twilio) => {
                 let url = head.url(self.verifier.public_url.as_deref())?;

@@ -1,11 +1,11 @@
 //! Identifies stored bytes again, with no signature and so with no secret.
 
-use super::body::{Body, FORM};
-use super::request::Head;
-use super::template::{Hole, Template};
-use super::{Event, Request};
 use crate::config::SourceConfig;
 use crate::envelope::Envelope;
+use crate::protocol::body::FORM;
+use crate::protocol::event::Event;
+use crate::protocol::request::{Head, Request};
+use crate::values::{Hole, Template};
 
 impl SourceConfig {
     /// What the edge would make today of a stored event's body and kept headers.
@@ -18,7 +18,7 @@ impl SourceConfig {
         let request =
             Request { method: "POST", target: &self.path, headers: &headers, body, received_us };
         let head = Head::of(&request);
-        let events = self.language.events(head, &Body::new(body, head, &self.language));
+        let events = self.protocol.events(head, &self.protocol.body(body, head));
         let mut events: Vec<_> = events.into_iter().flatten().map(Event::into_owned).collect();
         if let Some(api) = &self.work.api {
             events.iter_mut().for_each(|event| api.demote(&mut event.envelope));
@@ -28,7 +28,7 @@ impl SourceConfig {
 
     /// Whether its selectors read the URL or a batch's outer fields, neither of which is stored.
     pub fn reads_unstored_values(&self) -> bool {
-        let mut holes = self.language.identity.selectors().flat_map(Template::holes);
+        let mut holes = self.protocol.identity.selectors().flat_map(Template::holes);
         holes.any(|hole| matches!(hole, Hole::Query(_) | Hole::Outer(..)))
     }
 

@@ -1,8 +1,8 @@
 //! W3C Trace Context: a request's `traceparent` travels with its events.
 
-use super::Event;
-use super::request::Head;
 use crate::envelope::header::TRACE_PARENT;
+use crate::protocol::event::Event;
+use crate::protocol::request::Head;
 
 const LENGTH: usize = 55;
 

@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use sha2::{Digest, Sha256};
 
 use super::request::Head;
-use super::template::{Hole, Part, Template, Word};
 use crate::json::{self, Item};
+use crate::values::{Hole, Part, Template, Word};
 
 /// What holes are filled from.
 #[derive(Clone, Copy)]
-pub(super) struct Context<'a, 's> {
+pub(crate) struct Context<'a, 's> {
     pub head: Head<'a>,
     pub item: Option<Item<'a, 's>>,
     /// The event's bytes.
@@ -21,7 +21,7 @@ pub(super) struct Context<'a, 's> {
 
 /// How a hole's value is written between a template's texts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Quoting {
+pub(crate) enum Quoting {
     None,
     /// Escapes the character that ends the hole, so that different values never give one text.
     Distinct,
@@ -117,7 +117,7 @@ fn push_escaped(text: &mut String, value: &str, separator: u8) {
 }
 
 /// SHA-256, in hex.
-pub(super) fn digest(bytes: &[u8]) -> String {
+pub(crate) fn digest(bytes: &[u8]) -> String {
     let mut digits = vec![0; 64];
     hex::encode_to_slice(Sha256::digest(bytes), &mut digits).expect("two digits for each byte");
     String::from_utf8(digits).expect("hex is ASCII")

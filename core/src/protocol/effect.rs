@@ -4,14 +4,13 @@ use std::borrow::Cow;
 
 use super::context::{Context, Quoting};
 use super::event::{Selector, Selectors};
-use super::glob::Glob;
 use super::rule::Rule;
-use super::template::{Template, Word};
-use super::time::{parse_counter, parse_time};
-use crate::config::source_keys::PayloadKind;
 use crate::envelope::{Change, Clock, Effect, Shape};
 use crate::json::{self, Item};
 use crate::payload::Format;
+use crate::source_keys::PayloadKind;
+use crate::time::{parse_counter, parse_time};
+use crate::values::{Glob, Template, Word};
 
 /// The version of a delete that nothing can undo.
 pub const FINAL_VERSION: i64 = i64::MAX;

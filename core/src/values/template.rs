@@ -11,11 +11,11 @@ use crate::json::{Paths, Pointer, Slot};
 #[serde(try_from = "String")]
 pub struct Template {
     text: String,
-    pub(super) parts: Vec<Part>,
+    pub(crate) parts: Vec<Part>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Part {
+pub enum Part {
     Text(String),
     /// An optional hole, `{…?}`, counts as filled when it has no value.
     Hole {
@@ -25,7 +25,7 @@ pub(super) enum Part {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Hole {
+pub enum Hole {
     Field(Pointer, Slot),
     /// A field of an enclosing batch element.
     Outer(Pointer, Slot),
@@ -86,7 +86,7 @@ impl Hole {
     }
 }
 
-pub(super) fn is_header_name(name: &str) -> bool {
+pub fn is_header_name(name: &str) -> bool {
     !name.is_empty()
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
@@ -140,14 +140,14 @@ impl fmt::Display for Template {
 }
 
 impl Template {
-    pub(super) fn holes(&self) -> impl Iterator<Item = &Hole> {
+    pub(crate) fn holes(&self) -> impl Iterator<Item = &Hole> {
         self.parts.iter().filter_map(|part| match part {
             Part::Hole { hole, .. } => Some(hole),
             Part::Text(_) => None,
         })
     }
 
-    pub(super) fn headers(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn headers(&self) -> impl Iterator<Item = &str> {
         self.holes().filter_map(|hole| match hole {
             Hole::Header(name) => Some(&name[..]),
             _ => None,
@@ -155,20 +155,20 @@ impl Template {
     }
 
     /// The hole, if there is nothing else.
-    pub(super) fn only_hole(&self) -> Option<&Hole> {
+    pub(crate) fn only_hole(&self) -> Option<&Hole> {
         self.holes().next().filter(|_| self.parts.len() == 1)
     }
 
-    pub(super) fn has(&self, word: Word) -> bool {
+    pub(crate) fn has(&self, word: Word) -> bool {
         self.holes().any(|hole| *hole == Hole::Word(word))
     }
 
-    pub(super) fn reads_fields(&self) -> bool {
+    pub(crate) fn reads_fields(&self) -> bool {
         self.holes().any(Hole::reads_fields)
     }
 
     /// Registers its pointers with `paths`, and checks that it has no words but the `allowed`.
-    pub(super) fn bind(
+    pub(crate) fn bind(
         &mut self,
         key: &str,
         allowed: &[Word],

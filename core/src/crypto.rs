@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
 /// The signed text in pieces, so that the body is not copied.
-pub(in crate::source) type Message<'a> = [Cow<'a, [u8]>];
+pub type Message<'a> = [Cow<'a, [u8]>];
 
 /// Public-key checks are slow, so one request may ask for only this many.
 const MAX_PUBLIC_KEY_CHECKS: usize = 8;
@@ -102,7 +102,7 @@ impl Encoding {
     }
 
     /// As `decode`, but forgiving what happens to keys when they are copied.
-    pub(super) fn decode_key(self, text: &str) -> Option<Vec<u8>> {
+    pub(crate) fn decode_key(self, text: &str) -> Option<Vec<u8>> {
         match self {
             Self::Text => self.decode(text),
             Self::Base64 => BASE64_KEY.decode(text.trim()).ok(),
@@ -122,7 +122,7 @@ impl Encoding {
 
 /// An HMAC that has already taken its key.
 #[derive(Clone)]
-pub(in crate::source) enum Mac {
+pub enum Mac {
     Sha1(Hmac<Sha1>),
     Sha256(Hmac<Sha256>),
     Sha512(Hmac<Sha512>),
@@ -172,7 +172,7 @@ impl Token {
     }
 }
 
-pub(in crate::source) enum Key {
+pub enum Key {
     Mac(Box<Mac>),
     Token(Token),
     Public(Algorithm, PKey<Public>),

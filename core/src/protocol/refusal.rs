@@ -34,7 +34,7 @@ impl Refusal {
         }
     }
 
-    pub(super) fn status(self, missing_status: u16) -> u16 {
+    pub(crate) fn status(self, missing_status: u16) -> u16 {
         match self {
             Self::Method => 405,
             Self::MissingSignature | Self::MissingHeader => missing_status,

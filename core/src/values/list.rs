@@ -9,7 +9,7 @@ use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use super::SecretRef;
+use super::secret::SecretRef;
 
 #[derive(Debug, Clone)]
 pub struct List<T>(Vec<T>);

@@ -1,13 +1,11 @@
 //! A value that the config holds itself or only points to.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use secrecy::SecretString;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-
-use super::Inputs;
 
 /// A string, `{ env = … }` or `{ file = … }`. It is read only by the role that needs it.
 #[derive(Debug, Clone)]
@@ -15,43 +13,6 @@ pub enum SecretRef {
     Literal(SecretString),
     Env(String),
     File(PathBuf),
-}
-
-impl SecretRef {
-    /// Reads the value, or says why not and whether it is simply absent. A relative file is looked
-    /// for in `base`.
-    pub(super) fn read(
-        &self,
-        base: &Path,
-        inputs: &Inputs,
-    ) -> Result<SecretString, (String, bool)> {
-        use secrecy::ExposeSecret;
-
-        let (text, origin) = match self {
-            Self::Literal(text) => (text.expose_secret().to_owned(), "the value".to_owned()),
-            Self::Env(name) => {
-                let origin = format!("the environment variable {name}");
-                // `VarError` prints a value that is not Unicode.
-                let text =
-                    std::env::var(name).map_err(|_| (format!("{origin} is not set"), true))?;
-                (text, origin)
-            }
-            Self::File(path) => {
-                let path = base.join(path);
-                let origin = format!("the file {}", path.display());
-                let text = inputs
-                    .read(&path)
-                    .map_err(|error| (format!("cannot read {origin}: {error}"), !path.exists()))?;
-                (text, origin)
-            }
-        };
-        // Editors and `echo` add a line ending; no provider's secret has one.
-        let text = text.trim_end_matches(['\r', '\n']);
-        if text.trim().is_empty() {
-            return Err((format!("{origin} is empty"), false));
-        }
-        Ok(text.into())
-    }
 }
 
 impl<'de> Deserialize<'de> for SecretRef {

@@ -7,16 +7,14 @@ use super::condition::Conditions;
 use super::context::{Context, Quoting, digest};
 use super::effect::effect;
 use super::event::{Event, Selector, Selectors, UNKNOWN_TYPE};
-use super::glob::Glob;
 use super::request::Head;
 use super::rule::Rule;
-use super::template::{Hole, Template, is_header_name};
-use crate::config::List;
-use crate::config::source_keys::SourceTable;
 use crate::envelope::{Effect, Envelope};
 use crate::json::{Item, Paths};
 use crate::payload::Format;
 use crate::record::{MAX_ID_BYTES, Record};
+use crate::source_keys::SourceTable;
+use crate::values::{Glob, Hole, List, Template, is_header_name};
 
 // With the IDs and the key, these keep an envelope under `MAX_ENVELOPE_BYTES`.
 const MAX_KEPT_HEADERS: usize = 24;
@@ -28,7 +26,7 @@ const MAX_KEPT_NAME_BYTES: usize = 64;
 const DIGEST_MARK: &str = "~sha256:";
 
 #[derive(Debug)]
-pub(super) struct Identity {
+pub(crate) struct Identity {
     pub event_type: List<Template>,
     known_types: Option<List<Glob>>,
     pub rules: Vec<Rule>,

@@ -45,7 +45,7 @@ impl<H: Headers> Lookup for H {
 
 /// A request without its body.
 #[derive(Clone, Copy)]
-pub(super) struct Head<'a> {
+pub(crate) struct Head<'a> {
     pub method: &'a str,
     pub target: &'a str,
     pub received_us: i64,

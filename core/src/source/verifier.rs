@@ -1,18 +1,15 @@
 //! Decides whether a request is authentic.
 
-pub(super) mod keys;
-pub(super) mod scheme;
-pub(super) mod twilio;
-
 use secrecy::{ExposeSecret, SecretString};
 
-use self::keys::{Algorithm, Key};
-use self::scheme::{Claim, Scheme, Words};
-use super::Refusal;
-use super::body::{Body, BodyError};
-use super::context::Context;
-use super::request::Head;
-use crate::config::source_keys::Procedure;
+use super::twilio;
+use crate::crypto::{Algorithm, Key};
+use crate::protocol::body::{Body, BodyError};
+use crate::protocol::context::Context;
+use crate::protocol::refusal::Refusal;
+use crate::protocol::request::Head;
+use crate::protocol::scheme::{Claim, Scheme, Words};
+use crate::source_keys::Procedure;
 
 /// A source's schemes, each with the secrets that suit it.
 pub(super) struct Verifier {

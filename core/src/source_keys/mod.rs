@@ -2,18 +2,22 @@
 //!
 //! To add one, give `SourceTable` a field. If presets may set it, name it in `SourceTable::over`.
 
+pub mod work;
+
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
-use super::source_list::{List, Secrets};
-use super::{Period, SecretRef, Size};
+use self::work::{ApiTable, FetchMode, HandlerConfig, SqlConfig, TableConfig, Work};
+use crate::crypto::{Algorithm, Encoding};
 use crate::json::Pointer;
-use crate::source::{Algorithm, Encoding, Glob, Template, Unit, check_varies};
+use crate::time::Unit;
+use crate::values::{Glob, List, Network, Part, Period, SecretRef, Secrets, Size, Template};
 
 /// Fills each of the named keys that `$upper` leaves out from `$lower`.
 macro_rules! inherit {
@@ -90,6 +94,23 @@ macro_rules! varying {
 
 varying!(event_id, record_id, version, timestamp);
 
+/// A constant here is a pointer without its slash, and would make all events or records one.
+fn check_varies(key: &str, templates: &[Template]) -> Result<(), String> {
+    let varies = |template: &&Template| match key {
+        "event_id" => template
+            .parts
+            .iter()
+            .any(|part| matches!(part, Part::Hole { hole, optional: false } if !hole.is_type())),
+        _ => template.holes().next().is_some(),
+    };
+    templates.iter().find(|template| !varies(template)).map_or(Ok(()), |template| {
+        let text = template.to_string();
+        Err(format!(
+            "`{key}` = {text:?} could be the same for every event; write a JSON Pointer like \"/data/id\""
+        ))
+    })
+}
+
 with_rule_keys! {
     /// The keys that a rule can override.
     RuleKeys {}
@@ -130,19 +151,19 @@ with_rule_keys! {
         pub dedup_window: Option<Period>,
         pub timeout: Option<Period>,
         pub spool: Option<bool>,
-        pub allow: Option<Spanned<List<super::Network>>>,
+        pub allow: Option<Spanned<List<Network>>>,
         pub rate_limit: Option<Spanned<f64>>,
         pub burst: Option<Spanned<std::num::NonZeroU32>>,
 
         #[serde(default)]
-        pub tables: Vec<Spanned<super::TableConfig>>,
+        pub tables: Vec<Spanned<TableConfig>>,
         #[serde(default)]
-        pub sql: Vec<Spanned<super::SqlConfig>>,
+        pub sql: Vec<Spanned<SqlConfig>>,
         #[serde(default)]
-        pub handlers: Vec<Spanned<super::HandlerConfig>>,
+        pub handlers: Vec<Spanned<HandlerConfig>>,
         pub max_dead_letters: Option<u32>,
-        pub fetch: Option<super::FetchMode>,
-        pub api: Option<Spanned<super::api::ApiTable>>,
+        pub fetch: Option<FetchMode>,
+        pub api: Option<Spanned<ApiTable>>,
 
         pub methods: Option<List<String>>,
         pub signature: Option<List<SignatureTable>>,
@@ -174,6 +195,12 @@ impl SourceTable {
             missing_status, handshake, reply, form_field, batch, keep, event_type, known_types
         );
         self
+    }
+
+    /// Its tables, statements, handlers and API, checked. An error that has no place of its own
+    /// points to `source_span`.
+    pub fn work(&self, source_span: Range<usize>) -> Result<Work, (Range<usize>, String)> {
+        Work::new(self, source_span)
     }
 }
 

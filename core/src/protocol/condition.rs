@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::context::Context;
-use super::glob::Glob;
-use super::template::{Template, Word};
-use crate::config::List;
 use crate::json::Paths;
+use crate::values::{Glob, List, Template, Word};
 
 /// Templates, each with the patterns that its value must match.
 #[derive(Debug, Default)]
-pub(super) struct Conditions(Vec<(Template, List<Glob>)>);
+pub(crate) struct Conditions(Vec<(Template, List<Glob>)>);
 
 impl Conditions {
     pub fn new(table: BTreeMap<String, List<Glob>>, paths: &mut Paths) -> Result<Self, String> {

@@ -7,18 +7,17 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::source_keys::SourceTable;
-use super::work::Pace;
-use super::{List, Period, SecretRef};
+use super::Pace;
 use crate::api_path::ApiPath;
 use crate::envelope::{Clock, Effect, Envelope, Shape};
 use crate::json::Pointer;
-use crate::source::Template;
+use crate::source_keys::SourceTable;
+use crate::values::{List, Period, SecretRef, Template};
 
 const PRESETS: &[(&str, &str)] = &[
-    ("github", include_str!("../../presets/api/github.toml")),
-    ("shopify", include_str!("../../presets/api/shopify.toml")),
-    ("stripe", include_str!("../../presets/api/stripe.toml")),
+    ("github", include_str!("../../../presets/api/github.toml")),
+    ("shopify", include_str!("../../../presets/api/shopify.toml")),
+    ("stripe", include_str!("../../../presets/api/stripe.toml")),
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]

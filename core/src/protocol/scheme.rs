@@ -3,19 +3,18 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::keys::{Algorithm, Encoding};
-use crate::config::List;
-use crate::config::source_keys::{Procedure, SignatureTable};
+use super::context::{Context, Quoting};
+use super::refusal::Refusal;
+use crate::crypto::{Algorithm, Encoding};
 use crate::json::Paths;
-use crate::source::Refusal;
-use crate::source::context::{Context, Quoting};
-use crate::source::template::{Hole, Part, Template, Word};
-use crate::source::time::{Unit, parse_time};
+use crate::source_keys::{Procedure, SignatureTable};
+use crate::time::{Unit, parse_time};
+use crate::values::{Hole, List, Part, Template, Word};
 
 const DEFAULT_TOLERANCE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone)]
-pub(in crate::source) struct Scheme {
+pub(crate) struct Scheme {
     pub procedure: Option<Procedure>,
     pub algorithm: Algorithm,
     pub encoding: Encoding,
@@ -37,7 +36,7 @@ pub(in crate::source) struct Scheme {
 }
 
 #[derive(Debug, Clone)]
-pub(in crate::source) struct SignedTime {
+pub(crate) struct SignedTime {
     /// Without any, it is an entry beside the signature.
     pub from: List<Template>,
     pub prefix: String,
@@ -48,13 +47,13 @@ pub(in crate::source) struct SignedTime {
 }
 
 /// What a request says of itself.
-pub(in crate::source) struct Claim<'a> {
+pub(crate) struct Claim<'a> {
     pub signatures: Vec<Vec<u8>>,
     pub timestamp: Option<Cow<'a, str>>,
 }
 
 /// The values of the signed text's words.
-pub(in crate::source) struct Words<'a> {
+pub(crate) struct Words<'a> {
     pub body: &'a [u8],
     pub timestamp: Option<&'a str>,
     pub secret: &'a str,

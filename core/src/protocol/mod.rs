@@ -1,27 +1,43 @@
-//! A source's keys, checked and compiled. It holds no secret.
+//! How one sender talks to us: how it signs, which handshakes it sends, and what its events mean.
 
-use super::handshake::{Handshake, Reply};
-use super::identity::Identity;
-use super::signature::scheme::Scheme;
-use super::template::{Hole, Template};
-use crate::config::source_keys::{Auth, SourceTable};
+pub mod body;
+mod condition;
+pub mod context;
+pub mod effect;
+pub mod event;
+pub mod handshake;
+mod identity;
+pub mod refusal;
+pub mod request;
+mod rule;
+pub mod scheme;
+
+use self::body::{Body, BodyError, BodySettings};
+use self::context::Context;
+use self::event::Event;
+use self::handshake::{Handshake, Reply};
+use self::identity::Identity;
+use self::refusal::Refusal;
+use self::request::Head;
+use self::scheme::Scheme;
 use crate::json::Paths;
+use crate::source_keys::{Auth, SourceTable};
+use crate::values::{Hole, Template, is_header_name};
 
+/// A source's keys, checked and compiled for reading requests. It holds no secret.
 #[derive(Debug)]
-pub(crate) struct Language {
-    pub(super) paths: Paths,
-    pub(super) max_body: usize,
-    pub(super) methods: Vec<String>,
-    pub(super) form_field: Option<String>,
-    pub(super) missing_status: u16,
+pub(crate) struct Protocol {
+    body: BodySettings,
+    pub methods: Vec<String>,
+    pub missing_status: u16,
     /// Never empty.
-    pub(super) schemes: Vec<Scheme>,
-    pub(super) handshakes: Vec<Handshake>,
-    pub(super) identity: Identity,
-    pub(super) reply: Reply,
+    pub schemes: Vec<Scheme>,
+    pub handshakes: Vec<Handshake>,
+    pub identity: Identity,
+    pub reply: Reply,
 }
 
-impl Language {
+impl Protocol {
     pub fn new(table: &SourceTable, max_body: usize) -> Result<Self, String> {
         let mut paths = Paths::default();
         table.batch.iter().flat_map(|list| list.iter()).for_each(|path| paths.batch(path));
@@ -48,35 +64,51 @@ impl Language {
         if !(400..500).contains(&missing_status) {
             return Err("`missing_status` must be from 400 to 499".into());
         }
-        if table
-            .form_field
-            .as_ref()
-            .is_some_and(|name| !super::template::is_header_name(name) || name.len() > 64)
-        {
+        if table.form_field.as_ref().is_some_and(|name| !is_header_name(name) || name.len() > 64) {
             return Err(
                 "`form_field` must be a short name of letters, digits, `-`, `_` and `.`".into()
             );
         }
-        let language = Self {
+        let protocol = Self {
             identity: Identity::new(table, &mut paths)?,
             reply: Reply::fixed(table.reply.clone().unwrap_or_default())?,
-            form_field: table.form_field.clone(),
-            paths,
-            max_body,
+            body: BodySettings { paths, max_bytes: max_body, form_field: table.form_field.clone() },
             methods,
             missing_status,
             schemes,
             handshakes,
         };
         if let Some(template) =
-            language.identity.published().find(|text| language.is_credential(text))
+            protocol.identity.published().find(|text| protocol.is_credential(text))
         {
             return Err(format!(
                 "{:?} would put a signature or credential on Kafka",
                 template.to_string()
             ));
         }
-        Ok(language)
+        Ok(protocol)
+    }
+
+    pub fn body<'a>(&'a self, sent: &'a [u8], head: Head<'a>) -> Body<'a> {
+        Body::new(sent, head, &self.body)
+    }
+
+    /// The events in a body. One that cannot be parsed becomes a single event, for the dead letters.
+    pub fn events<'a>(
+        &'a self,
+        head: Head<'a>,
+        body: &Body<'a>,
+    ) -> Result<Vec<Event<'a>>, Refusal> {
+        match body.document() {
+            Ok(document) => Ok(self.identity.events(head, body, document)),
+            Err(BodyError::TooLarge) => Err(Refusal::InflatesTooLarge),
+            Err(error) => {
+                let mut event =
+                    Event::unparseable(body.whole(), error.to_string(), head.received_us);
+                event.envelope.kept = self.identity.kept(&Context::new(head, None));
+                Ok(vec![event])
+            }
+        }
     }
 
     fn is_credential(&self, template: &Template) -> bool {

@@ -1,19 +1,17 @@
 //! The keys that say what an event is about, checked and ready for use.
 
 use super::condition::Conditions;
-use super::glob::Glob;
-use super::template::{Part, Template, Word};
-use super::time::Unit;
-use crate::config::List;
-use crate::config::source_keys::{Field, Lifecycle, PayloadKind, RuleKeys};
 use crate::json::{Paths, Pointer, Slot};
 use crate::payload::locator_word;
+use crate::source_keys::{Field, Lifecycle, PayloadKind, RuleKeys};
+use crate::time::Unit;
+use crate::values::{Glob, List, Template, Word};
 
 /// Keeps a locator, and so the envelope, small.
 const MAX_POINTER_BYTES: usize = 512;
 
 #[derive(Debug)]
-pub(super) struct Rule {
+pub(crate) struct Rule {
     pub on: List<Glob>,
     pub when: Conditions,
     pub event_id: List<Template>,
@@ -33,7 +31,7 @@ pub(super) struct Rule {
 }
 
 #[derive(Debug)]
-pub(super) struct State {
+pub(crate) struct State {
     /// What must be in the body for `locator` to work.
     pub pointer: Pointer,
     pub slot: Slot,
@@ -97,23 +95,6 @@ impl Rule {
         let lists = [event_id, tenant, kind, record_id, version, timestamp, tiebreak];
         lists.into_iter().chain(by).flat_map(|list| list.iter()).chain(self.when.templates())
     }
-}
-
-/// A constant here is a pointer without its slash, and would make all events or records one.
-pub fn check_varies(key: &str, templates: &[Template]) -> Result<(), String> {
-    let varies = |template: &&Template| match key {
-        "event_id" => template
-            .parts
-            .iter()
-            .any(|part| matches!(part, Part::Hole { hole, optional: false } if !hole.is_type())),
-        _ => template.holes().next().is_some(),
-    };
-    templates.iter().find(|template| !varies(template)).map_or(Ok(()), |template| {
-        let text = template.to_string();
-        Err(format!(
-            "`{key}` = {text:?} could be the same for every event; write a JSON Pointer like \"/data/id\""
-        ))
-    })
 }
 
 fn states(keys: &RuleKeys, paths: &mut Paths) -> Result<Vec<State>, String> {

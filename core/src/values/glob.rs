@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use crate::config::List;
+use super::list::List;
 
 /// `*` stands for any text and `?` for one character.
 #[derive(Debug, Clone, Deserialize)]

@@ -6,17 +6,16 @@ use std::io::Read;
 
 use flate2::read::MultiGzDecoder;
 
-use super::Language;
 use super::request::Head;
 use crate::form::Form;
-use crate::json::{Item, Scan};
+use crate::json::{Item, Paths, Scan};
 use crate::payload::{Format, PayloadError, text_of};
 
-pub(super) const JSON: &str = "application/json";
-pub(super) const FORM: &str = "application/x-www-form-urlencoded";
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const FORM: &str = "application/x-www-form-urlencoded";
 
 #[derive(Debug, Clone, thiserror::Error)]
-pub(super) enum BodyError {
+pub(crate) enum BodyError {
     #[error("the body is too large once inflated")]
     TooLarge,
     #[error("the body is not the gzip that Content-Encoding announces")]
@@ -25,16 +24,27 @@ pub(super) enum BodyError {
     Payload(#[from] PayloadError),
 }
 
-pub(super) struct Body<'a> {
+/// What a source's keys say about reading its bodies.
+#[derive(Debug)]
+pub(super) struct BodySettings {
+    /// Every place in the JSON that the source reads, so that one pass finds them all.
+    pub paths: Paths,
+    /// The limit on a body once it is inflated.
+    pub max_bytes: usize,
+    /// The field that holds the JSON of a form.
+    pub form_field: Option<String>,
+}
+
+pub(crate) struct Body<'a> {
     pub sent: &'a [u8],
     head: Head<'a>,
-    language: &'a Language,
+    settings: &'a BodySettings,
     inflated: OnceCell<Result<Option<Vec<u8>>, BodyError>>,
     form: OnceCell<Option<Form>>,
     document: OnceCell<Result<Document<'a>, BodyError>>,
 }
 
-pub(super) struct Document<'a> {
+pub(crate) struct Document<'a> {
     /// Of a flat form, only the fields that the source reads.
     pub text: Cow<'a, str>,
     pub format: Format<'a>,
@@ -48,11 +58,11 @@ impl Document<'_> {
 }
 
 impl<'a> Body<'a> {
-    pub fn new(sent: &'a [u8], head: Head<'a>, language: &'a Language) -> Self {
+    pub(super) fn new(sent: &'a [u8], head: Head<'a>, settings: &'a BodySettings) -> Self {
         Self {
             sent,
             head,
-            language,
+            settings,
             inflated: OnceCell::new(),
             form: OnceCell::new(),
             document: OnceCell::new(),
@@ -71,7 +81,7 @@ impl<'a> Body<'a> {
         let inflated = self.inflated.get_or_init(|| {
             let encoding = self.head.header("content-encoding").unwrap_or_default();
             let is_gzip = ["gzip", "x-gzip"].iter().any(|name| encoding.eq_ignore_ascii_case(name));
-            is_gzip.then(|| inflate(self.sent, self.language.max_body)).transpose()
+            is_gzip.then(|| inflate(self.sent, self.settings.max_bytes)).transpose()
         });
         inflated.as_ref().map(Option::as_deref).map_err(Clone::clone)
     }
@@ -106,7 +116,7 @@ impl<'a> Body<'a> {
     }
 
     fn parse(&self) -> Result<Document<'a>, BodyError> {
-        let Language { form_field, paths, .. } = self.language;
+        let BodySettings { form_field, paths, .. } = self.settings;
         let field = |form: &Form| {
             form_field.as_deref().and_then(|name| Some((name, form.get(name)?.to_owned())))
         };
@@ -124,7 +134,7 @@ impl<'a> Body<'a> {
 }
 
 /// Whether it starts with a name and `=`, as neither JSON nor XML can.
-pub(super) fn looks_like_form(body: &[u8]) -> bool {
+pub(crate) fn looks_like_form(body: &[u8]) -> bool {
     let name = memchr::memchr(b'=', body).map(|end| &body[..end]);
     name.is_some_and(|name| {
         !name.starts_with(b"[") && !name.iter().any(|byte| b"{\"<".contains(byte))

@@ -2,17 +2,17 @@
 
 use std::borrow::Cow;
 
-use super::keys::Algorithm;
+use crate::crypto::Algorithm;
 use crate::form::Form;
-use crate::source::Refusal;
-use crate::source::body::Body;
-use crate::source::context::digest;
-use crate::source::request::Head;
+use crate::protocol::body::Body;
+use crate::protocol::context::digest;
+use crate::protocol::refusal::Refusal;
+use crate::protocol::request::Head;
 
-pub(in crate::source) const BODY_DIGEST: &str = "bodySHA256";
+pub(super) const BODY_DIGEST: &str = "bodySHA256";
 
 /// The HMAC that the request asks for.
-pub(in crate::source) fn algorithm(head: &Head<'_>) -> Result<Algorithm, Refusal> {
+pub(super) fn algorithm(head: &Head<'_>) -> Result<Algorithm, Refusal> {
     let settings = head.header("x-twilio-webhooks-signature-settings").unwrap_or_default();
     let entries = settings.split(',').filter_map(|entry| entry.split_once('='));
     let mut named =
@@ -25,7 +25,7 @@ pub(in crate::source) fn algorithm(head: &Head<'_>) -> Result<Algorithm, Refusal
 }
 
 /// What follows the URL in the signed text. `None` if the signature would not cover the body.
-pub(in crate::source) fn signed_fields(head: &Head<'_>, body: &Body<'_>) -> Option<Vec<u8>> {
+pub(super) fn signed_fields(head: &Head<'_>, body: &Body<'_>) -> Option<Vec<u8>> {
     if let Some(claimed) = head.parameter(BODY_DIGEST) {
         return (claimed == digest(body.sent)).then(Vec::new);
     }
@@ -59,7 +59,7 @@ pub(in crate::source) fn signed_fields(head: &Head<'_>, body: &Body<'_>) -> Opti
 }
 
 /// Twilio signs some URLs with their port and some without, whichever way they were given.
-pub(in crate::source) fn url_spellings(url: &str) -> impl Iterator<Item = Cow<'_, str>> {
+pub(super) fn url_spellings(url: &str) -> impl Iterator<Item = Cow<'_, str>> {
     let other = move || {
         let (scheme, rest) = url.split_once("://")?;
         let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));

@@ -1,5 +1,7 @@
 //! What the consumer does for the user besides keeping rows: tables, SQL and HTTP handlers.
 
+mod api;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::{NonZeroU16, NonZeroU32};
 use std::ops::Range;
@@ -7,12 +9,11 @@ use std::ops::Range;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::api::Api;
-use super::source_keys::SourceTable;
-use super::{List, Period, SecretRef, check_name};
+pub use self::api::{Api, ApiTable, FetchMode};
+use super::SourceTable;
 use crate::envelope::{Envelope, FETCHED_TYPE_PREFIX, Outcome, named_enum};
 use crate::json::Pointer;
-use crate::source::Glob;
+use crate::values::{Glob, List, Period, SecretRef, check_name};
 
 /// The queue of a source's fetches, beside those of its handlers.
 pub const FETCH_QUEUE: &str = "fetch";

@@ -4,14 +4,13 @@ use super::body::Body;
 use super::condition::Conditions;
 use super::context::{Context, Quoting};
 use super::request::Head;
-use super::signature::keys::{Algorithm, Encoding, Mac};
-use super::template::{Template, Word, is_header_name};
-use crate::config::List;
-use crate::config::source_keys::{Answer, Auth, HandshakeTable, ReplyTable};
+use crate::crypto::{Algorithm, Encoding, Mac};
 use crate::json::Paths;
+use crate::source_keys::{Answer, Auth, HandshakeTable, ReplyTable};
+use crate::values::{List, Template, Word, is_header_name};
 
 /// The most that is read of a body that may be an unsigned handshake.
-pub(super) const MAX_UNSIGNED_BYTES: usize = 1024;
+pub(crate) const MAX_UNSIGNED_BYTES: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Reply {
@@ -82,7 +81,7 @@ fn check(reply: &ReplyTable) -> Result<(), String> {
 }
 
 #[derive(Debug)]
-pub(super) struct Handshake {
+pub(crate) struct Handshake {
     pub method: String,
     when: Conditions,
     unless: List<Template>,
