@@ -77,10 +77,8 @@ pub struct Held<'a> {
 impl Held<'_> {
     pub fn into_owned(self) -> Held<'static> {
         let own = |text: Cow<'_, str>| text.into_owned().into();
-        let Row { stamp, deleted, ambiguous, state, previous, patches } = self.row;
-        let (state, previous) = (state.map(own), previous.map(own));
         Held {
-            row: Row { stamp, deleted, ambiguous, state, previous, patches },
+            row: self.row.into_owned(),
             epoch: self.epoch,
             event_id: own(self.event_id),
             event_type: own(self.event_type),
@@ -99,7 +97,7 @@ impl Held<'_> {
     /// The parts of its `.records` message that can grow.
     pub fn bytes(&self) -> usize {
         let patches = self.patches_json().map_or(0, |json| json.len());
-        self.row.state.as_ref().map_or(0, |state| state.len()) + patches
+        self.row.state.as_ref().map_or(0, |state| state.bytes()) + patches
     }
 }
 
@@ -136,7 +134,7 @@ impl<'a> Delivery<'a> {
     /// Roughly the memory that it holds.
     pub fn bytes(&self) -> usize {
         let state = self.row.as_ref().and_then(|held| held.row.state.as_ref());
-        512 + self.body.len() + state.map_or(0, |state| state.len())
+        512 + self.body.len() + state.map_or(0, |state| state.bytes())
     }
 }
 

@@ -9,9 +9,9 @@ use prometheus::Registry;
 use crate::Failure;
 use crate::delivery::{Cursor, Delivery, Lane};
 use crate::metrics::Metrics;
-use crate::postgres::{Db, Postgres, migrate};
 use crate::store::{offsets, store_in_parts};
 use crate::work::Steps;
+use hookgate_store::{Db, Postgres, migrate};
 
 const OWNER: &str = "hookgate direct";
 

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
+use hookgate_core::envelope::Action;
 use hookgate_core::envelope::{Envelope, Outcome};
-use hookgate_core::operation::Action;
 use hookgate_kafka::{Reader, Topic, headers_of};
 use rdkafka::Message;
 use rdkafka::error::KafkaError;
@@ -14,9 +14,9 @@ use rdkafka::error::KafkaError;
 use crate::Failure;
 use crate::delivery::{Delivery, Lane};
 use crate::formats::Seen;
-use crate::postgres::{Db, column};
 use crate::shared::{Interrupt, Shared};
 use crate::store::{ledger, operations, records};
+use hookgate_store::{Db, column};
 
 const CHUNK: usize = 4096;
 const POLL: Duration = Duration::from_millis(100);

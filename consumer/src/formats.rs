@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use hookgate_core::envelope::{Outcome, header};
-use hookgate_core::order::{Patches, Row, Stamp};
+use hookgate_core::order::{Patches, Row, Stamp, State};
 use hookgate_core::record::Record;
 use hookgate_kafka::{Headers, headers_of};
 use rdkafka::Message;
@@ -120,7 +120,7 @@ impl Published {
             stamp: Stamp(text(header::RECORD_VERSION)?.parse().ok()?, guard.rank),
             deleted: state.is_none(),
             ambiguous: guard.ambiguous,
-            state: state.map(|state| state.to_owned().into()),
+            state: state.map(|state| State::Text(state.to_owned().into())),
             previous: guard.previous,
             patches: guard.patches.map(Cow::into_owned),
         };

@@ -3,7 +3,6 @@
 
 mod delivery;
 mod direct;
-mod failure;
 mod filter;
 mod foresight;
 mod formats;
@@ -11,7 +10,6 @@ mod group;
 mod jobs;
 mod metrics;
 mod pipeline;
-mod postgres;
 mod purge;
 mod recovery;
 mod shared;
@@ -25,13 +23,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use direct::{DirectStore, RawMessage};
-pub use failure::Failure;
 use hookgate_core::config::{Config, ConfigError};
-pub use jobs::check_queues;
-pub use jobs::table::digest as chain_of;
-pub use postgres::{
+pub use hookgate_store::Error as Failure;
+pub use hookgate_store::{
     Db, Param, Postgres, column, inspect_tables, micros_of, migrate, migration_script, time_of,
 };
+pub use jobs::check_queues;
+pub use jobs::table::digest as chain_of;
 use prometheus::Registry;
 pub use store::offsets::accept_gaps;
 use tokio::sync::oneshot;

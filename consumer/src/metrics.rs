@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use hookgate_core::envelope::{Effect, Outcome};
 use hookgate_core::metrics::Declare;
-use hookgate_core::operation::{PARSE_STEP, RECORD_STEP};
 use hookgate_core::throttle::Throttle;
 use prometheus::{
     Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry,
@@ -92,7 +91,7 @@ impl Metrics {
             declare.timers("transaction_seconds", "Time of a batch's transaction", &["stage"]);
         let up = declare.gauges("dependency_up", "1 while the service answers", &["service"]);
         let source = |name: &str| {
-            for step in [PARSE_STEP, RECORD_STEP] {
+            for step in ["parse", "record"] {
                 dead_letters.with_label_values(&[name, step]);
             }
             let outcome = |outcome: &Outcome| events.with_label_values(&[name, outcome.name()]);

@@ -9,8 +9,8 @@ use std::time::Duration;
 use tokio_postgres::types::Type;
 
 use crate::Failure;
-use crate::postgres::{Db, column};
 use crate::shared::Shared;
+use hookgate_store::{Db, column};
 
 const STEP_PAGES: i64 = 128;
 /// So the ledger stays within about 2% of its size without expired rows.

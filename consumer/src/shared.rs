@@ -13,7 +13,7 @@ use crate::Failure;
 use crate::filter::Filter;
 use crate::group::Grant;
 use crate::metrics::Metrics;
-use crate::postgres::{Postgres, SharedDb};
+use hookgate_store::{Postgres, SharedDb};
 
 /// How long the pipeline may go without hearing from Postgres and still count as ready.
 const SILENCE: Duration = Duration::from_secs(10);

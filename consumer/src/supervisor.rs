@@ -14,12 +14,12 @@ use crate::filter::GENERATION;
 use crate::formats::Seen;
 use crate::group::Grant;
 use crate::pipeline::Pipeline;
-use crate::postgres::{Db, migrate};
 use crate::recovery::Recovery;
 use crate::recovery::scan::Scanner;
 use crate::shared::{Interrupt, Shared};
 use crate::store::tallies::note_pause;
 use crate::work::{Steps, announce_tables};
+use hookgate_store::{Db, migrate};
 
 const FIRST_RETRY: Duration = Duration::from_millis(150);
 const LAST_RETRY: Duration = Duration::from_secs(2);

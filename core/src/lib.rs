@@ -8,7 +8,6 @@ pub mod fields;
 mod form;
 pub mod json;
 pub mod metrics;
-pub mod operation;
 pub mod order;
 pub mod payload;
 pub mod presets;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use hookgate_consumer::time_of;
+use hookgate_store::time_of;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio_postgres::Row;
@@ -83,7 +83,7 @@ impl Toolbox {
     ) -> Result<Vec<Row>> {
         let Filter { ids, source, step, event, record, reason, since_us, until_us } = filter;
         let times = [since_us.map(time_of), until_us.map(time_of)];
-        let mut params: Vec<hookgate_consumer::Param<'_>> = vec![(ids, Type::INT8_ARRAY)];
+        let mut params: Vec<hookgate_store::Param<'_>> = vec![(ids, Type::INT8_ARRAY)];
         params.extend([source, step, event, record, reason].map(|text| (text as _, Type::TEXT)));
         params.extend(times.iter().map(|time| (time as _, Type::TIMESTAMPTZ)));
         params.extend(numbers.iter().map(|number| (number as _, Type::INT8)));

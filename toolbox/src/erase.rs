@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use hookgate_core::config::SourceConfig;
 use hookgate_core::envelope::Envelope;
-use hookgate_core::operation::{Action, Operation};
+use hookgate_core::envelope::{Action, Operation};
 use hookgate_kafka::SEGMENT;
 
 use crate::dead_letters::Filter;

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use hookgate_core::config::SourceConfig;
+use hookgate_core::envelope::{Action, Operation};
 use hookgate_core::envelope::{Change, Clock, Effect, Envelope, Shape};
 use hookgate_core::json;
-use hookgate_core::operation::{Action, Operation};
 use hookgate_core::record::{MAX_ID_BYTES, Record};
 use hookgate_core::source::{Unit, parse_counter, parse_time};
 use serde::Deserialize;

@@ -22,9 +22,9 @@ pub mod trace;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use hookgate_consumer::{Db, Postgres, micros_of};
 use hookgate_core::config::{Config, SourceConfig};
 use hookgate_kafka::{Kafka, Reader, Topics};
+use hookgate_store::{Db, Postgres, micros_of};
 use jiff::Timestamp;
 pub use outbox::{Manner, Report};
 

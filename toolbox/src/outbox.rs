@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use hookgate_consumer::column;
 use hookgate_core::config::SourceConfig;
+use hookgate_core::envelope::{Action, Operation};
 use hookgate_core::envelope::{Effect, Envelope};
-use hookgate_core::operation::{Action, Operation};
 use hookgate_kafka::{Message, Producer, Receipt, Topics};
+use hookgate_store::column;
 use serde::Serialize;
 use tokio_postgres::types::Type;
 

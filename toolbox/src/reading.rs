@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 
 use hookgate_core::config::SourceConfig;
+use hookgate_core::envelope::Action;
 use hookgate_core::envelope::{Clock, Effect, Envelope};
-use hookgate_core::operation::Action;
 use tokio_postgres::Row;
 
 use crate::scan::Entry;

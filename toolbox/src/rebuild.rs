@@ -12,11 +12,11 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Result, ensure};
-use hookgate_consumer::column;
 use hookgate_core::config::SourceConfig;
-use hookgate_core::operation::{Action, Operation};
+use hookgate_core::envelope::{Action, Operation};
 use hookgate_core::order::ERASED_EPOCH;
 use hookgate_core::record::Record;
+use hookgate_store::column;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 

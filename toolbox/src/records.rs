@@ -84,7 +84,7 @@ impl Toolbox {
         let sql = "select version::text, deleted, epoch, ambiguous, event_id, event_type, updated_at, jsonb_pretty(state)
                    from hookgate.records where (source, tenant, kind, id) = ($1, $2, $3, $4)";
         let key = [&source.name[..], &record.tenant, &record.kind, &record.id];
-        let params = hookgate_consumer::column(&key, |part| (part as _, Type::TEXT));
+        let params = hookgate_store::column(&key, |part| (part as _, Type::TEXT));
         Ok(self.db.query(sql, &params).await?.first().map(|row| Row {
             version: row.get(0),
             deleted: row.get(1),

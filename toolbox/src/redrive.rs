@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use hookgate_core::config::{FETCH_QUEUE, SourceConfig};
+use hookgate_core::envelope::Action;
 use hookgate_core::envelope::{Effect, Envelope, Outcome};
-use hookgate_core::operation::{Action, PARSE_STEP, RECORD_STEP};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
@@ -41,11 +41,13 @@ impl Stored {
 
     async fn discard(self, outbox: &mut Outbox<'_>) -> Result<()> {
         let event = Envelope { effect: Effect::None, kept: Vec::new(), ..self.event };
-        outbox.send(&[&self.identity], Action::Discard { step: self.step }, event, Vec::new()).await
+        outbox
+            .send(&[&self.identity], Action::Discard { step: self.step.into() }, event, Vec::new())
+            .await
     }
 
     async fn redrive(mut self, source: &SourceConfig, outbox: &mut Outbox<'_>) -> Result<()> {
-        if self.step == PARSE_STEP {
+        if self.step == "parse" {
             return self.parse_again(source, outbox).await;
         }
         if !has_step(source, &self.step) {
@@ -54,13 +56,13 @@ impl Stored {
             return Ok(());
         }
         // The selectors may be what was mended.
-        if self.step == RECORD_STEP
+        if self.step == "record"
             && let Some(again) = crate::reading::identify_again(source, &self.event, &self.body)
             && again.record == self.event.record
         {
             self.event.effect = again.effect;
         }
-        let action = Action::Redrive { step: self.step, outcome: self.outcome };
+        let action = Action::Redrive { step: self.step.into(), outcome: self.outcome };
         outbox.send(&[&self.identity], action, self.event, self.body).await
     }
 
@@ -90,7 +92,7 @@ fn has_step(source: &SourceConfig, step: &str) -> bool {
         Some(("table", name)) => work.tables.iter().any(|table| table.name == name),
         Some(("sql", name)) => work.sql.iter().any(|sql| sql.name == name),
         Some(("handler", name)) => work.handlers.iter().any(|handler| handler.name == name),
-        _ => step == RECORD_STEP || (step == FETCH_QUEUE && work.api.is_some()),
+        _ => step == "record" || (step == FETCH_QUEUE && work.api.is_some()),
     }
 }
 
@@ -107,7 +109,7 @@ impl Toolbox {
         let last_id = self
             .each_letter(source, filter, &mut outbox, async |letter, outbox| {
                 steps.insert(letter.step.clone());
-                newest = newest.max(hookgate_consumer::time_of(letter.event.received_us));
+                newest = newest.max(hookgate_store::time_of(letter.event.received_us));
                 letter.redrive(source, outbox).await
             })
             .await?;

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use hookgate_core::config::SourceConfig;
+use hookgate_core::envelope::Action;
 use hookgate_core::envelope::header;
-use hookgate_core::operation::Action;
 use hookgate_core::source::Glob;
 use hookgate_kafka::Topic;
 

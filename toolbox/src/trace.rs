@@ -1,10 +1,10 @@
 //! Finds an event or a record, and says what became of it.
 
 use anyhow::Result;
-use hookgate_consumer::chain_of;
 use hookgate_core::config::{FETCH_QUEUE, SourceConfig};
 use hookgate_core::envelope::{Outcome, header};
 use hookgate_kafka::Topic;
+use hookgate_store::jobs::digest as chain_of;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio_postgres::types::Type;

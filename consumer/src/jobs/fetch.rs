@@ -18,9 +18,9 @@ use reqwest::{Client, RequestBuilder, StatusCode};
 
 use super::table::{self, Job};
 use super::{Setback, http};
-use crate::postgres::micros_of;
 use crate::shared::Shared;
 use crate::store::records;
+use hookgate_store::micros_of;
 
 const QUEUE_BYTES: usize = 256 << 20;
 

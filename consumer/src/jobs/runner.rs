@@ -14,9 +14,9 @@ use super::table::{self, Cursor, Job, LEASE, PLAN_BY_INDEX};
 use super::{Queue, Setback};
 use crate::Failure;
 use crate::metrics::QueueMetrics;
-use crate::postgres::column;
 use crate::shared::Shared;
 use crate::store::dead_letters::{self, DeadLetter};
+use hookgate_store::column;
 
 const STANDBY: Duration = Duration::from_secs(1);
 /// Jobs that this consumer opens wake it at once; this finds those of others, and retries.

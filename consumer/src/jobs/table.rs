@@ -8,14 +8,14 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use hookgate_core::envelope::Envelope;
-use sha2::{Digest, Sha256};
+pub use hookgate_store::jobs::digest;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::Queue;
 use crate::Failure;
-use crate::postgres::{Db, Param, column};
 use crate::store::dead_letters::headers_json;
+use hookgate_store::{Db, Param, column};
 
 pub const LEASE: Duration = Duration::from_secs(10);
 
@@ -55,14 +55,6 @@ impl Job {
         let headers = self.headers.iter().map(|(name, value)| (&name[..], value.as_bytes()));
         Envelope::from_headers(headers).map_err(|error| error.to_string())
     }
-}
-
-/// A digest of names that hold no NUL.
-pub fn digest(names: [&str; 3]) -> [u8; 16] {
-    let hasher = names
-        .iter()
-        .fold(Sha256::new(), |hasher, name| hasher.chain_update(name).chain_update([0]));
-    hasher.finalize()[..16].try_into().expect("SHA-256 is longer")
 }
 
 /// Adds each job to the end of its chain.

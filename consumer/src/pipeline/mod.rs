@@ -12,11 +12,11 @@ pub use publish::Publisher;
 
 use crate::Failure;
 use crate::delivery::Delivery;
-use crate::postgres::Db;
 use crate::recovery::Recovered;
 use crate::shared::{Interrupt, Shared};
 use crate::store::{offsets, store_in_parts};
 use crate::work::Steps;
+use hookgate_store::Db;
 
 const STORE_DELIVERIES: usize = 4096;
 const STORE_BYTES: usize = 8 << 20;

@@ -13,8 +13,8 @@ use crate::Failure;
 use crate::delivery::{Delivery, Lane, next_offsets};
 use crate::formats::{Seen, record_headers};
 use crate::group::Grant;
-use crate::postgres::micros_of;
 use crate::shared::Shared;
+use hookgate_store::micros_of;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const ABORT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -107,7 +107,7 @@ impl Publisher {
         let Delivery { lane, envelope, body, outcome: Some(outcome), row, .. } = delivery else {
             return;
         };
-        let send = |topic, key, value, headers| {
+        let send = |topic, key, value: Option<&[u8]>, headers| {
             let topic = shared.kafka.topics[lane.source_index].name(topic);
             self.producer
                 .send(Message { topic, partition: lane.partition, key, value, headers }, receipt);
@@ -121,7 +121,8 @@ impl Publisher {
         }
 
         if let Some(held) = row {
-            let state = held.row.state.as_deref().map(str::as_bytes);
+            let state = held.row.state.as_ref().map(|state| state.json());
+            let state = state.as_deref().map(str::as_bytes);
             send(Topic::Records, envelope.key(), state, record_headers(delivery, held));
         }
 

@@ -10,9 +10,9 @@ use super::scan::Scanner;
 use crate::Failure;
 use crate::delivery::Lane;
 use crate::formats::{Published, Seen};
-use crate::postgres::Db;
 use crate::shared::Shared;
 use crate::store::{ledger, offsets, operations, records};
+use hookgate_store::Db;
 
 const CHUNK_MESSAGES: usize = 4096;
 const CHUNK_BYTES: usize = 8 << 20;

@@ -5,7 +5,7 @@ use tokio_postgres::types::Type;
 
 use crate::Failure;
 use crate::delivery::Delivery;
-use crate::postgres::{Column, Db, Jsonb, column, time_of};
+use hookgate_store::{Column, Db, Jsonb, column, time_of};
 
 pub struct DeadLetter<'a> {
     pub source: &'a str,

@@ -8,7 +8,7 @@ use tokio_postgres::types::Type;
 use crate::Failure;
 use crate::delivery::{Delivery, Lane, Position};
 use crate::formats::Seen;
-use crate::postgres::{Column, Db, column, micros_of, time_of};
+use hookgate_store::{Column, Db, column, micros_of, time_of};
 
 /// Entries by source index and event ID.
 pub type Known<'a> = HashMap<(usize, &'a str), (Position, Outcome)>;

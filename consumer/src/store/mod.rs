@@ -13,14 +13,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use futures_util::future::join_all;
-use hookgate_core::operation::Action;
+use hookgate_core::envelope::Action;
 
 use crate::Failure;
 use crate::delivery::{Delivery, next_offsets};
 use crate::jobs;
 use crate::metrics::Metrics;
-use crate::postgres::{Db, column};
 use crate::work::Steps;
+use hookgate_store::{Db, column};
 use plan::Plan;
 use split::split;
 

@@ -4,7 +4,7 @@ use tokio_postgres::types::Type;
 
 use crate::Failure;
 use crate::delivery::Lane;
-use crate::postgres::{Db, column};
+use hookgate_store::{Db, column};
 
 /// A source's name and a partition.
 pub type Key<'a> = (&'a str, i32);

@@ -4,15 +4,15 @@ use std::collections::{BTreeSet, HashSet};
 
 use hookgate_core::config::{FETCH_QUEUE, Work};
 use hookgate_core::envelope::Envelope;
-use hookgate_core::operation::{Action, ERASURE_ID_PREFIX};
+use hookgate_core::envelope::{Action, ERASURE_ID_PREFIX, Step};
 use hookgate_core::order::{ERASED_EPOCH, Row, Stamp};
 use tokio_postgres::types::Type;
 
 use crate::Failure;
 use crate::delivery::{Delivery, Held};
 use crate::jobs::table::digest;
-use crate::postgres::{Db, column};
 use crate::work::{Original, Steps};
+use hookgate_store::{Db, column};
 
 /// Whether two neighbours may share a transaction. Events, erasures and other operations never do,
 /// so each finds the dead letters and jobs of those before it, wherever a batch was cut.
@@ -55,13 +55,13 @@ pub async fn claim_letters(
     steps: &Steps,
     originals: &mut Vec<Original<'_>>,
 ) -> Result<(), Failure> {
-    fn letter<'a>(delivery: &'a Delivery<'_>, steps: &Steps) -> Option<(&'a str, &'a str)> {
+    fn letter<'a>(delivery: &'a Delivery<'_>, steps: &Steps) -> Option<(&'a str, String)> {
         let step = match delivery.envelope.action()? {
             Action::Discard { step } => step,
-            Action::Redrive { step, .. } if steps.can_redrive(step) => step,
+            Action::Redrive { step, .. } if steps.can_redrive(&step.to_string()) => step,
             _ => return None,
         };
-        Some((&delivery.envelope.event().event_id, step))
+        Some((&delivery.envelope.event().event_id, step.to_string()))
     }
     let letters: Vec<_> =
         originals.iter().filter_map(|(delivery, _)| letter(delivery, steps)).collect();
@@ -78,11 +78,11 @@ pub async fn claim_letters(
             &[
                 (&originals[0].0.lane.source, Type::TEXT),
                 (&column(&letters, |letter| letter.0), Type::TEXT_ARRAY),
-                (&column(&letters, |letter| letter.1), Type::TEXT_ARRAY),
+                (&column(&letters, |letter| &letter.1), Type::TEXT_ARRAY),
             ],
         )
         .await?;
-    let mut removed: HashSet<(&str, &str)> =
+    let mut removed: HashSet<(&str, String)> =
         removed.iter().map(|row| (row.get(0), row.get(1))).collect();
     originals.retain(|(delivery, _)| {
         let offers = delivery.envelope.action().is_some_and(Action::offers_event);
@@ -95,8 +95,8 @@ pub async fn claim_letters(
 pub fn queue_of(action: &Action) -> Option<&str> {
     match action {
         Action::Replay { handler } => Some(handler),
-        Action::Redrive { step, .. } if step == FETCH_QUEUE => Some(step),
-        Action::Redrive { step, .. } => step.strip_prefix("handler:"),
+        Action::Redrive { step: Step::Fetch, .. } => Some(FETCH_QUEUE),
+        Action::Redrive { step: Step::Handler(name), .. } => Some(name),
         _ => None,
     }
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use hookgate_core::config::{Api, FETCH_QUEUE, FetchMode, Work};
+use hookgate_core::envelope::Action;
 use hookgate_core::envelope::{Effect, Outcome};
-use hookgate_core::operation::{Action, PARSE_STEP, RECORD_STEP};
-use hookgate_core::order::{Verdict, is_in_doubt, judge};
+use hookgate_core::order::{Limits, Verdict, is_in_doubt, judge};
 use hookgate_core::payload;
 
 use super::dead_letters::DeadLetter;
@@ -66,7 +66,7 @@ impl<'a> Plan<'a> {
         let delivery = &self.batch[index];
         if let Effect::Unparseable(reason) = &delivery.envelope.effect {
             if !delivery.is_stored() {
-                self.dead_letter(index, PARSE_STEP, reason.to_string());
+                self.dead_letter(index, "parse", reason.to_string());
             }
             return None;
         }
@@ -83,7 +83,7 @@ impl<'a> Plan<'a> {
             Entry::Vacant(_) if delivery.is_stored() => None,
             Entry::Vacant(entry) => {
                 let outcome = self.fold(index).unwrap_or_else(|reason| {
-                    self.dead_letter(index, RECORD_STEP, reason);
+                    self.dead_letter(index, "record", reason);
                     Outcome::DeadLetter
                 });
                 entry.insert((delivery.position(), outcome));
@@ -98,7 +98,7 @@ impl<'a> Plan<'a> {
         let delivery = &self.batch[index];
         if outcome == Outcome::DeadLetter && !delivery.is_stored() {
             let reason = "its state was refused before Postgres was restored";
-            self.dead_letter(index, RECORD_STEP, reason.into());
+            self.dead_letter(index, "record", reason.into());
         }
         let Some(record) = delivery.envelope.record.as_ref().filter(|_| delivery.is_stored())
         else {
@@ -140,6 +140,7 @@ impl<'a> Plan<'a> {
         let is_own =
             |held: &Held<'_>| held.event_id == event.event_id && held.row.patches.is_none();
         let (held, epoch) = match action {
+            Some(Action::Force) => (None, epoch + 1),
             Some(Action::Correct) if held.is_some_and(is_own) => (None, epoch + 1),
             Some(Action::Correct) => return Ok(Outcome::Done),
             _ => (held, epoch),
@@ -150,11 +151,13 @@ impl<'a> Plan<'a> {
             Ok((payload.state, payload.previous))
         };
         let was_ambiguous = held.is_some_and(|held| held.row.ambiguous);
-        let (next, outcome) = match (judge(held.map(|held| &held.row), change, content)?, held) {
-            (Verdict::Applied(row), _) => (
+        let (mut slot, now_us) = (held.map(|held| held.row.clone()), delivery.envelope.received_us);
+        let limits = Limits { max_bytes: delivery.lane.max_state, now_us, changed_us: now_us };
+        let (next, outcome) = match (judge(&mut slot, change, limits, content)?, held) {
+            (verdict @ (Verdict::Applied | Verdict::Overruled), _) => (
                 Held {
-                    row,
-                    epoch,
+                    row: slot.expect("an applied event leaves a row"),
+                    epoch: epoch + i64::from(verdict == Verdict::Overruled),
                     event_id: (&*event.event_id).into(),
                     event_type: (&*event.event_type).into(),
                 },
@@ -196,7 +199,7 @@ impl<'a> Plan<'a> {
     fn is_withheld(&self, delivery: &'a Delivery<'a>) -> bool {
         let is_of_erasure = match delivery.envelope.action() {
             Some(Action::Erase | Action::Discard { .. }) => true,
-            Some(Action::Redrive { step, .. }) => step.starts_with("table:"),
+            Some(Action::Redrive { step, .. }) => step.to_string().starts_with("table:"),
             _ => false,
         };
         !is_of_erasure && self.row_of(delivery).is_some_and(Held::is_erased)

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
+use hookgate_core::envelope::Action;
 use hookgate_core::envelope::Shape;
-use hookgate_core::operation::Action;
-use hookgate_core::order::{Row, Stamp};
+use hookgate_core::order::{Row, Stamp, State};
 use hookgate_core::record::Record;
 use tokio_postgres::types::Type;
 
 use crate::Failure;
 use crate::delivery::{Delivery, Held, Position};
-use crate::postgres::{Column, Db, Jsonb, column, micros_of, time_of};
+use hookgate_store::{Column, Db, Jsonb, column, micros_of, time_of};
 
 /// A source's index, and a record's tenant, kind and ID. An empty part is `None`, since comparing
 /// empty strings, whose pointers dangle, takes memcmp's slowest path.
@@ -93,7 +93,9 @@ pub async fn find<'a>(
             patches: patches.map_err(|error| {
                 Failure::Data(format!("the row's patches are damaged: {error}"))
             })?,
-            state: stored.get::<_, Option<&str>>(9).map(|json| without_spaces(json).into()),
+            state: stored
+                .get::<_, Option<&str>>(9)
+                .map(|json| State::Text(without_spaces(json).into())),
             previous: stored.get::<_, Option<String>>(10).map(Into::into),
         };
         let held = Held {
@@ -167,7 +169,11 @@ async fn insert(db: &Db, rows: &[Write<'_>], on_conflict: &str) -> Result<usize,
         ("ambiguous", &column(&held, |held| held.row.ambiguous), Type::BOOL_ARRAY),
         ("event_id", &column(&held, |held| &held.event_id), Type::TEXT_ARRAY),
         ("event_type", &column(&held, |held| &held.event_type), Type::TEXT_ARRAY),
-        ("state", &column(&held, |held| held.row.state.as_ref().map(Jsonb)), Type::JSONB_ARRAY),
+        (
+            "state",
+            &column(&held, |held| held.row.state.as_ref().map(|state| Jsonb(state.json()))),
+            Type::JSONB_ARRAY,
+        ),
         ("previous", &column(&held, |held| &held.row.previous), Type::TEXT_ARRAY),
         ("patches", &column(&held, |held| held.patches_json()), Type::TEXT_ARRAY),
         ("raw_offset", &column(&changed, |by| by.offset), Type::INT8_ARRAY),

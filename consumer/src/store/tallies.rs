@@ -7,7 +7,7 @@ use tokio_postgres::types::Type;
 
 use crate::Failure;
 use crate::delivery::Delivery;
-use crate::postgres::{Db, column, time_of};
+use hookgate_store::{Db, column, time_of};
 
 /// Counts deliveries under their outcomes' names. Connections mostly write to different shards.
 pub async fn add<'a>(

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio_postgres::types::Type;
 
-use crate::postgres::column;
 use crate::shared::Shared;
+use hookgate_store::column;
 
 const EVERY: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(5);

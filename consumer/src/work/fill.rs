@@ -13,9 +13,9 @@ use tokio_postgres::types::Type;
 use super::isolate::Refusals;
 use super::table::{Table, Target};
 use crate::Failure;
-use crate::postgres::{Db, Param, column, micros_of};
 use crate::shared::Shared;
 use crate::store::dead_letters::{self, DeadLetter};
+use hookgate_store::{Db, Param, column, micros_of};
 
 const STEP_ROWS: i64 = 1000;
 const LOOK_EVERY: Duration = Duration::from_secs(1);

@@ -3,7 +3,7 @@
 use tokio_postgres::types::Type;
 
 use crate::Failure;
-use crate::postgres::Db;
+use hookgate_store::Db;
 
 /// Deferred constraints are checked here, where a failure can still be pinned on its step.
 const KEEP: &str =

@@ -9,15 +9,15 @@ mod table;
 use std::collections::BTreeMap;
 
 use hookgate_core::config::{SourceConfig, TableConfig, Work};
+use hookgate_core::envelope::Action;
 use hookgate_core::envelope::Outcome;
-use hookgate_core::operation::Action;
 use tokio_postgres::types::Type;
 
 use crate::Failure;
 use crate::delivery::{Delivery, Held};
-use crate::postgres::Db;
 use crate::store::dead_letters::DeadLetter;
 use crate::store::plan::Plan;
+use hookgate_store::Db;
 use isolate::Refusals;
 use sql::Statement;
 use table::{Table, Target};
@@ -87,7 +87,7 @@ impl Steps {
                     let (record, held) =
                         (delivery.envelope.record.as_ref()?, plan.row_of(delivery)?);
                     let target = Target { record, is_corrected: held.epoch > 0 };
-                    let is_due = redriven_step(delivery) == Some(&table.step)
+                    let is_due = redriven_step(delivery).as_ref() == Some(&table.step)
                         || changes_table(&table.config, &record.kind, (delivery, outcome), held);
                     is_due.then_some((&record.key, (target, delivery)))
                 })
@@ -102,7 +102,7 @@ impl Steps {
         for statement in &self.statements {
             let takes = |(delivery, outcome): &&Original<'_>| match delivery.envelope.action() {
                 None => statement.config.takes(&delivery.envelope, *outcome),
-                Some(_) => redriven_step(delivery) == Some(&statement.step),
+                Some(_) => redriven_step(delivery).as_ref() == Some(&statement.step),
             };
             let events: Vec<_> = originals.iter().filter(takes).copied().collect();
             let mut refusals = Refusals::new(&lane.source, &statement.step, cap);
@@ -115,9 +115,9 @@ impl Steps {
     }
 }
 
-fn redriven_step<'a>(delivery: &'a Delivery<'_>) -> Option<&'a String> {
+fn redriven_step(delivery: &Delivery<'_>) -> Option<String> {
     match delivery.envelope.action()? {
-        Action::Redrive { step, .. } => Some(step),
+        Action::Redrive { step, .. } => Some(step.to_string()),
         _ => None,
     }
 }

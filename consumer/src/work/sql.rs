@@ -9,16 +9,16 @@ use bytes::BytesMut;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use hookgate_core::config::{EventValue, Param, SqlConfig};
+use hookgate_core::envelope::Action;
 use hookgate_core::envelope::{Effect, Shape};
 use hookgate_core::fields::Fields;
-use hookgate_core::operation::Action;
 use hookgate_core::payload;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 
 use super::Original;
 use super::isolate::{Refusals, attempt};
 use crate::Failure;
-use crate::postgres::{Db, RESET_LIMITS};
+use hookgate_store::{Db, RESET_LIMITS};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Statements sent without waiting for the earlier ones.

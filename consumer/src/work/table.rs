@@ -12,7 +12,7 @@ use tokio_postgres::types::Type;
 
 use super::isolate::{Refusals, attempt};
 use crate::Failure;
-use crate::postgres::{Db, Param, column};
+use hookgate_store::{Db, Param, column};
 
 pub struct Table {
     pub config: TableConfig,

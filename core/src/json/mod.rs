@@ -5,6 +5,7 @@
 
 mod cursor;
 mod edit;
+mod members;
 mod paths;
 mod scan;
 mod sort;
@@ -13,6 +14,7 @@ use std::borrow::Cow;
 
 pub use cursor::{JsonError, MAX_DEPTH, MAX_ITEMS};
 pub use edit::set;
+pub use members::{Member, members};
 pub use paths::{Paths, Pointer, Slot};
 pub use scan::{Item, Scan};
 pub use sort::in_jsonb_order;

@@ -27,20 +27,26 @@ struct Seen {
     ambiguous: bool,
 }
 
+const DAY: i64 = 86_400_000_000;
+const LIMITS: Limits = Limits { max_bytes: 1 << 20, now_us: 1000, changed_us: 1000 };
+
+fn offer(row: &mut Option<Row<'_>>, event: &Event, limits: Limits) -> Result<Verdict, String> {
+    let previous = event.previous.as_ref().map(|previous| previous.to_string().into());
+    judge(row, &event.change, limits, || Ok((event.state.to_string().into(), previous)))
+}
+
 fn fold<'a>(events: impl IntoIterator<Item = &'a Event>) -> Seen {
-    let mut row: Option<Row<'_>> = None;
-    for event in events {
-        let previous = event.previous.as_ref().map(|previous| previous.to_string().into());
-        let content = || Ok((event.state.to_string().into(), previous));
-        match judge(row.as_ref(), &event.change, content).unwrap() {
-            Verdict::Applied(next) => row = Some(next),
-            Verdict::Doubted => row.as_mut().unwrap().ambiguous = true,
-            Verdict::Stale => {}
-        }
-    }
+    let mut row = None;
+    events.into_iter().for_each(|event| _ = offer(&mut row, event, LIMITS).unwrap());
     let row = row.unwrap();
     assert_eq!(row.deleted, row.state.is_none());
-    let state = row.state.map(|state| serde_json::from_str(&state).unwrap());
+    let state = row.state.map(|state| {
+        assert_eq!(state.bytes(), state.json().len());
+        serde_json::from_str(&state.json()).unwrap()
+    });
+    if let Some(patches) = row.patches {
+        assert_eq!(serde_json::from_str::<Patches>(&patches.json()).unwrap(), patches);
+    }
     Seen { version: row.stamp.0, state, ambiguous: row.ambiguous }
 }
 
@@ -129,6 +135,54 @@ fn partials_at_one_time_conflict_only_on_a_shared_field() {
     let merged = in_both_orders(&partial(json!({"a": 1})), &partial(json!({"b": 1})));
     assert_eq!(merged, Seen { version: 5, state: Some(json!({"a": 1, "b": 1})), ambiguous: false });
     assert!(fold([&partial(json!({"a": 1})), &partial(json!({"a": 2}))]).ambiguous);
+}
+
+#[test]
+fn an_event_far_in_the_future_loses_to_any_other_and_marks_the_row() {
+    let real = timed(5, 0, json!("real"), None);
+    for shape in [Shape::Snapshot, Shape::Delete] {
+        let ahead = event(shape, Clock::Time, 2 * DAY, json!("ahead"));
+        assert!(fold([&ahead]).ambiguous);
+        let expected = |ambiguous| Seen { version: 5, state: Some(json!("real")), ambiguous };
+        assert_eq!([fold([&ahead, &real]), fold([&real, &ahead])], [false, true].map(expected));
+        let fetched = event(Shape::Snapshot, Clock::Fetched, 5, json!("real"));
+        assert_eq!(fold([&ahead, &fetched]), expected(false));
+    }
+    let partial = |version, state| event(Shape::Partial, Clock::Time, version, state);
+    let history = [partial(2 * DAY, json!({"a": 0, "b": 0})), partial(5, json!({"a": 5}))];
+    let expected = Seen { version: 5, state: Some(json!({"a": 5, "b": 0})), ambiguous: true };
+    assert_eq!(fold(&history), expected);
+}
+
+#[test]
+fn counters_final_deletes_and_a_wrong_time_zone_are_not_the_future() {
+    let real = timed(5, 0, json!("real"), None);
+    let counters = [9, 9 * DAY].map(|n| event(Shape::Snapshot, Clock::Counter, n, json!(n)));
+    assert_eq!(in_both_orders(&counters[0], &counters[1]).version, 9 * DAY);
+    let last = event(Shape::Delete, Clock::Counter, i64::MAX, Value::Null);
+    assert_eq!(in_both_orders(&real, &last).state, None);
+    assert_eq!(in_both_orders(&real, &timed(DAY / 2, 0, json!(1), None)).version, DAY / 2);
+}
+
+#[test]
+fn a_clock_that_is_always_ahead_keeps_its_order() {
+    let mut row = None;
+    for day in 0..5 {
+        let limits = Limits { now_us: 9 * day * DAY, changed_us: 9 * (day - 1) * DAY, ..LIMITS };
+        let ahead = timed(limits.now_us + 3 * DAY, 0, json!(day), None);
+        assert_eq!(offer(&mut row, &ahead, limits), Ok(Verdict::Applied));
+    }
+}
+
+#[test]
+fn an_event_that_would_make_the_row_too_large_leaves_it_as_it_was() {
+    let (mut row, limits) = (None, Limits { max_bytes: 40, ..LIMITS });
+    let partial = |version, state| event(Shape::Partial, Clock::Counter, version, state);
+    offer(&mut row, &partial(1, json!({"a": 1})), limits).unwrap();
+    let error = offer(&mut row, &partial(2, json!({"a": 2, "b": "x".repeat(9)})), limits);
+    assert_eq!(error.unwrap_err(), "the record would take 43 bytes, and max_body allows 40");
+    let row = row.unwrap();
+    assert_eq!((row.stamp.0, &*row.state.unwrap().json()), (1, r#"{"a":1}"#));
 }
 
 /// The expected row comes from playing the history forwards, without `judge`.

@@ -2,25 +2,38 @@
 
 use serde_json::Value;
 
-use super::{Row, Verdict};
+use super::Row;
 
-pub(super) fn guess<'a>(held: &Row<'a>, incoming: Row<'a>) -> Verdict<'a> {
-    let parse = |json: &Option<_>| json.as_deref().and_then(|json| serde_json::from_str(json).ok());
-    let (held_state, new_state): (Option<Value>, _) = (parse(&held.state), parse(&incoming.state));
-    if held.state == incoming.state || (held_state.is_some() && held_state == new_state) {
-        return Verdict::Stale;
+pub(super) enum Guess {
+    Same,
+    HeldIsLater,
+    IncomingIsLater,
+}
+
+pub(super) fn guess(held: &Row<'_>, incoming: &Row<'_>) -> Guess {
+    let [held_json, new_json] =
+        [held.state.as_ref(), incoming.state.as_ref()].map(|state| state.map(|state| state.json()));
+    if held_json == new_json {
+        return Guess::Same;
     }
-    let follows = |later: &Row<'a>, earlier: &Option<Value>| match (parse(&later.previous), earlier)
-    {
+    let parse = |json: Option<&str>| json.and_then(|json| serde_json::from_str::<Value>(json).ok());
+    let (held_state, new_state) = (parse(held_json.as_deref()), parse(new_json.as_deref()));
+    if held_state.is_some() && held_state == new_state {
+        return Guess::Same;
+    }
+    let follows = |later: &Row<'_>, earlier: &Option<Value>| match (
+        parse(later.previous.as_deref()),
+        earlier,
+    ) {
         (Some(Value::Object(previous)), Some(state)) if !previous.is_empty() => {
             describes(&Value::Object(previous), state)
         }
         _ => false,
     };
-    if follows(held, &new_state) && !follows(&incoming, &held_state) {
-        return Verdict::Doubted;
+    match follows(held, &new_state) && !follows(incoming, &held_state) {
+        true => Guess::HeldIsLater,
+        false => Guess::IncomingIsLater,
     }
-    Verdict::Applied(Row { ambiguous: true, ..incoming })
 }
 
 /// Previous values list only the fields that changed, with null for one that was absent.

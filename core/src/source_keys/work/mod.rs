@@ -11,7 +11,7 @@ use toml::Spanned;
 
 pub use self::api::{Api, ApiTable, FetchMode};
 use super::SourceTable;
-use crate::envelope::{Envelope, FETCHED_TYPE_PREFIX, Outcome, named_enum};
+use crate::envelope::{Envelope, FETCHED_TYPE_PREFIX, Outcome, Step, named_enum};
 use crate::json::Pointer;
 use crate::values::{Glob, List, Period, SecretRef, check_name};
 
@@ -25,7 +25,7 @@ pub struct Work {
     pub handlers: Vec<HandlerConfig>,
     /// `None` unless the source fetches.
     pub api: Option<Api>,
-    /// How many events one table or statement may fail in an hour before the source pauses.
+    /// For how many events in a row one table or statement may fail before the source pauses.
     pub max_dead_letters: u32,
     /// Whether its records come in kinds, which their keys then name.
     pub has_kinds: bool,
@@ -221,6 +221,23 @@ fn takes(
 }
 
 impl Work {
+    /// Whether an event of the source can go through this step.
+    pub fn has_step(&self, step: &Step) -> bool {
+        match step {
+            Step::Parse | Step::Record => true,
+            Step::Fetch => self.api.is_some(),
+            Step::Table(name) => self.tables.iter().any(|table| table.name == *name),
+            Step::Sql(name) => self.sql.iter().any(|sql| sql.name == *name),
+            Step::Handler(name) => self.handlers.iter().any(|handler| handler.name == *name),
+            Step::Unknown(_) => false,
+        }
+    }
+
+    /// Whether a batch's transaction touches anything of the user's.
+    pub fn has_tables_or_sql(&self) -> bool {
+        !self.tables.is_empty() || !self.sql.is_empty()
+    }
+
     /// `source_span` is where to point an error that has no place of its own.
     pub(super) fn new(
         table: &SourceTable,

@@ -11,8 +11,8 @@ use openssl::x509::store::X509StoreBuilder;
 use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 
-use super::{Db, within};
-use crate::Failure;
+use crate::db::{Db, within};
+use crate::error::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TLS_KEYS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
@@ -106,17 +106,17 @@ impl Postgres {
     }
 
     /// `name` is the connection's `application_name`.
-    pub async fn connect(&self, name: &str) -> Result<Db, Failure> {
-        self.connect_with(self.connector().map_err(Failure::deployment)?, name).await
+    pub async fn connect(&self, name: &str) -> Result<Db, Error> {
+        self.connect_with(self.connector().map_err(Error::deployment)?, name).await
     }
 
     /// They share one reading of the certificates, which takes longer than connecting does.
-    pub async fn connect_many(&self, name: &str, count: usize) -> Result<Vec<Db>, Failure> {
-        let tls = self.connector().map_err(Failure::deployment)?;
+    pub async fn connect_many(&self, name: &str, count: usize) -> Result<Vec<Db>, Error> {
+        let tls = self.connector().map_err(Error::deployment)?;
         try_join_all((0..count).map(|_| self.connect_with(tls.clone(), name))).await
     }
 
-    async fn connect_with(&self, tls: MakeTlsConnector, name: &str) -> Result<Db, Failure> {
+    async fn connect_with(&self, tls: MakeTlsConnector, name: &str) -> Result<Db, Error> {
         let mut config = self.config.clone();
         let connecting = within(CONNECT_TIMEOUT, config.application_name(name).connect(tls));
         let (client, connection) = connecting.await.map_err(blame_tls)?;
@@ -131,7 +131,7 @@ fn refused(config: &Config, cause: &str) -> ConfigError {
 }
 
 /// The driver reports these like any broken connection, though no retry mends them.
-fn blame_tls(failure: Failure) -> Failure {
+fn blame_tls(failure: Error) -> Error {
     const LASTING: [(&str, &str); 2] = [
         (
             "certificate verify failed",
@@ -141,7 +141,7 @@ fn blame_tls(failure: Failure) -> Failure {
     ];
     let cause = failure.to_string();
     let advice = LASTING.iter().find(|(words, _)| cause.contains(words));
-    advice.map_or(failure, |(_, advice)| Failure::deployment(format!("{cause}. {advice}")))
+    advice.map_or(failure, |(_, advice)| Error::deployment(format!("{cause}. {advice}")))
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! Inserts many rows, given as columns.
 
-use std::error::Error;
 use std::pin::pin;
 
 use bytes::{BufMut, Bytes, BytesMut};
@@ -8,8 +7,8 @@ use futures_util::SinkExt;
 use hookgate_core::json::in_jsonb_order;
 use tokio_postgres::types::{IsNull, Kind, ToSql, Type, to_sql_checked};
 
-use super::{ANSWER_TIMEOUT, Db, Param, within};
-use crate::Failure;
+use crate::db::{ANSWER_TIMEOUT, Db, Param, within};
+use crate::error::Error;
 
 /// COPY costs two more round trips, and less for each row.
 const COPY_FROM_ROWS: usize = 128;
@@ -45,7 +44,11 @@ impl<T: ToSql + Sync> Values for Vec<T> {
 pub struct Jsonb<T>(pub T);
 
 impl<T: AsRef<str> + std::fmt::Debug> ToSql for Jsonb<T> {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+    fn to_sql(
+        &self,
+        _: &Type,
+        out: &mut BytesMut,
+    ) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
         const FORMAT_VERSION: u8 = 1;
         out.put_u8(FORMAT_VERSION);
         let json = self.0.as_ref();
@@ -69,7 +72,7 @@ impl Db {
         table: &str,
         columns: &[Column<'_>],
         on_conflict: &str,
-    ) -> Result<usize, Failure> {
+    ) -> Result<usize, Error> {
         let rows = columns[0].1.count();
         if rows == 0 {
             return Ok(0);

@@ -2,8 +2,9 @@
 
 use tokio::sync::Mutex;
 
-use super::{Db, Postgres};
-use crate::Failure;
+use crate::db::Db;
+use crate::error::Error;
+use crate::settings::Postgres;
 
 /// It connects when first needed, and again after any failure.
 pub struct SharedDb {
@@ -19,8 +20,8 @@ impl SharedDb {
 
     pub async fn transaction<T>(
         &self,
-        work: impl AsyncFnOnce(&Db) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
+        work: impl AsyncFnOnce(&Db) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let mut slot = self.db.lock().await;
         // Taken out, so that a task cancelled in mid-transaction closes it.
         let db = match slot.take() {

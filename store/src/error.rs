@@ -1,12 +1,10 @@
 //! The one place that sorts failures by what is done about them.
 
-use std::error::Error;
-
 use hookgate_kafka::SetupError;
 use rdkafka::error::KafkaError;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum Error {
     /// Read both offsets again and retry, for ever.
     #[error("{0}")]
     Transient(String),
@@ -28,13 +26,13 @@ pub enum Failure {
     Interrupted,
 }
 
-impl Failure {
-    pub(crate) fn deployment(cause: impl Into<String>) -> Self {
+impl Error {
+    pub fn deployment(cause: impl Into<String>) -> Self {
         Self::Deployment { source_index: None, cause: cause.into() }
     }
 
     /// Blames a table or statement for whatever retrying would not mend.
-    pub(crate) fn about(self, step: &str) -> Self {
+    pub fn about(self, step: &str) -> Self {
         match self {
             Self::Data(cause) | Self::Deployment { cause, .. } => {
                 Self::deployment(format!("{step}: {cause}"))
@@ -44,7 +42,7 @@ impl Failure {
     }
 
     /// Blames a source for whatever retrying would not mend.
-    pub(crate) fn in_source(self, index: usize) -> Self {
+    pub fn in_source(self, index: usize) -> Self {
         match self {
             Self::Data(cause) | Self::Deployment { cause, .. } => {
                 Self::Deployment { source_index: Some(index), cause }
@@ -54,10 +52,12 @@ impl Failure {
     }
 }
 
-impl From<tokio_postgres::Error> for Failure {
+impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(refusal) = error.as_db_error() else {
-            let detail = error.source().map(|source| format!(": {source}")).unwrap_or_default();
+            let detail = std::error::Error::source(&error)
+                .map(|source| format!(": {source}"))
+                .unwrap_or_default();
             return Self::Transient(format!("Postgres: {error}{detail}"));
         };
         let code = refusal.code().code();
@@ -76,13 +76,13 @@ impl From<tokio_postgres::Error> for Failure {
     }
 }
 
-impl From<KafkaError> for Failure {
+impl From<KafkaError> for Error {
     fn from(error: KafkaError) -> Self {
         Self::Transient(format!("Kafka: {error}"))
     }
 }
 
-impl From<SetupError> for Failure {
+impl From<SetupError> for Error {
     fn from(error: SetupError) -> Self {
         match error {
             SetupError::Unavailable(_) => Self::Transient(error.to_string()),

@@ -4,7 +4,8 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::envelope::{Effect, Envelope};
+use super::step::Step;
+use super::{Effect, Envelope};
 
 /// Starts the ID of every erasure.
 pub const ERASURE_ID_PREFIX: &str = "hookgate:erase:";
@@ -25,6 +26,8 @@ pub enum Action {
     Offer,
     /// If the row holds this event, makes the row of it afresh, whatever the versions.
     Correct,
+    /// Makes the row of this event afresh, whatever it holds.
+    Force,
     /// If the row holds this event, which is another record's, lets any event replace it.
     Disown,
     /// Removes a row that is still disowned.
@@ -32,11 +35,11 @@ pub enum Action {
     Erase,
     /// Runs one step again, if its dead letter is still there. `outcome` is the event's own.
     Redrive {
-        step: String,
+        step: Step,
         outcome: String,
     },
     Discard {
-        step: String,
+        step: Step,
     },
     Replay {
         handler: String,
@@ -44,20 +47,44 @@ pub enum Action {
 }
 
 impl Action {
-    /// Whether its event is put to the guard.
+    /// Whether its event may become the record's row.
     pub fn offers_event(&self) -> bool {
+        matches!(
+            self,
+            Self::Offer | Self::Correct | Self::Force | Self::Redrive { step: Step::Record, .. }
+        )
+    }
+
+    /// The step whose dead letter it removes.
+    pub fn takes_letter_of(&self) -> Option<&Step> {
         match self {
-            Self::Offer | Self::Correct => true,
-            Self::Redrive { step, .. } => step == RECORD_STEP,
-            _ => false,
+            Self::Redrive { step, .. } | Self::Discard { step } => Some(step),
+            _ => None,
         }
     }
-}
 
-/// The dead-letter step of a body that could not be read.
-pub const PARSE_STEP: &str = "parse";
-/// The dead-letter step of a state that could not be stored in `hookgate.records`.
-pub const RECORD_STEP: &str = "record";
+    /// The one step that it runs again for its event.
+    pub fn reruns(&self) -> Option<Step> {
+        match self {
+            Self::Redrive { step, .. } => Some(step.clone()),
+            Self::Replay { handler } => Some(Step::Handler(handler.clone())),
+            _ => None,
+        }
+    }
+
+    /// The outcome that its event had at its first delivery, if it says.
+    pub fn first_outcome(&self) -> Option<&str> {
+        if let Self::Redrive { outcome, .. } = self { Some(outcome) } else { None }
+    }
+
+    /// Whether it is still carried out once its record is erased. These only remove data.
+    pub fn outlasts_erasure(&self) -> bool {
+        matches!(
+            self,
+            Self::Erase | Self::Discard { .. } | Self::Redrive { step: Step::Table(_), .. }
+        )
+    }
+}
 
 /// What the headers need besides the event's effect.
 #[derive(Serialize, Deserialize)]

@@ -1,25 +1,16 @@
 //! Connections to Postgres. Statements are unnamed and settings last one transaction, so a pooler
 //! in transaction mode may stand in between.
 
-mod insert;
-mod schema;
-mod settings;
-mod shared_db;
-
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-pub use insert::{Column, Jsonb};
-pub use schema::{inspect_tables, migrate, migration_script};
-pub use settings::Postgres;
-pub use shared_db::SharedDb;
 use tokio::task::JoinHandle;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, Statement};
 
-use crate::Failure;
+use crate::error::Error;
 
 /// Past the server's own limit, so this only catches a server that has stopped answering.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(70);
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(70);
 
 /// The idle limit frees the locks of a process that froze.
 const BEGIN: &str = "begin isolation level read committed; set local statement_timeout = '60s'; \
@@ -33,8 +24,8 @@ pub type Param<'a> = (&'a (dyn ToSql + Sync), Type);
 /// A connection, closed on drop whatever it is doing. Statements that are awaited together share
 /// a round trip, in the order in which they are first polled.
 pub struct Db {
-    client: Client,
-    connection: JoinHandle<()>,
+    pub(crate) client: Client,
+    pub(crate) connection: JoinHandle<()>,
 }
 
 impl Drop for Db {
@@ -44,12 +35,12 @@ impl Drop for Db {
 }
 
 impl Db {
-    pub async fn query(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>, Failure> {
+    pub async fn query(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>, Error> {
         within(ANSWER_TIMEOUT, self.client.query_typed(sql, params)).await
     }
 
     /// Returns the number of rows changed.
-    pub async fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<u64, Failure> {
+    pub async fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<u64, Error> {
         within(ANSWER_TIMEOUT, self.client.execute_typed(sql, params)).await
     }
 
@@ -58,12 +49,12 @@ impl Db {
         &self,
         sql: &str,
         params: &[Param<'_>],
-    ) -> Result<u64, Failure> {
+    ) -> Result<u64, Error> {
         Ok(self.client.execute_typed(sql, params).await?)
     }
 
     /// The statement must be dropped within the transaction that prepared it.
-    pub async fn prepare(&self, sql: &str) -> Result<Statement, Failure> {
+    pub async fn prepare(&self, sql: &str) -> Result<Statement, Error> {
         within(ANSWER_TIMEOUT, self.client.prepare(sql)).await
     }
 
@@ -71,19 +62,19 @@ impl Db {
         &self,
         statement: &Statement,
         values: Vec<impl ToSql>,
-    ) -> Result<u64, Failure> {
+    ) -> Result<u64, Error> {
         within(ANSWER_TIMEOUT, self.client.execute_raw(statement, values)).await
     }
 
-    pub async fn script(&self, sql: &str) -> Result<(), Failure> {
+    pub async fn script(&self, sql: &str) -> Result<(), Error> {
         within(ANSWER_TIMEOUT, self.client.batch_execute(sql)).await
     }
 
     /// Commits what `work` does, or rolls it back if it fails.
     pub async fn transaction<T>(
         &self,
-        work: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         match tokio::try_join!(biased; self.script(BEGIN), work) {
             Ok(((), value)) => self.script("commit").await.map(|()| value),
             Err(failure) => {
@@ -95,11 +86,11 @@ impl Db {
     }
 }
 
-async fn within<T>(
+pub(crate) async fn within<T>(
     limit: Duration,
     request: impl Future<Output = Result<T, tokio_postgres::Error>>,
-) -> Result<T, Failure> {
-    let silent = |_| Failure::Transient(format!("Postgres did not answer within {limit:?}"));
+) -> Result<T, Error> {
+    let silent = |_| Error::Transient(format!("Postgres did not answer within {limit:?}"));
     Ok(tokio::time::timeout(limit, request).await.map_err(silent)??)
 }
 
