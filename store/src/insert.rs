@@ -67,7 +67,7 @@ impl<T: AsRef<str> + std::fmt::Debug> ToSql for Jsonb<T> {
 impl Db {
     /// Returns how many rows were written. With no `on_conflict` clause it may use COPY, which
     /// takes several round trips and so is awaited alone.
-    pub async fn insert(
+    pub(crate) async fn insert(
         &self,
         table: &str,
         columns: &[Column<'_>],

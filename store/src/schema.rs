@@ -90,7 +90,7 @@ pub async fn inspect_tables(db: &Db) -> Result<bool, Error> {
     let lacking: Vec<String> = db.query(sql, &[]).await?.iter().map(|row| row.get(0)).collect();
     match lacking.is_empty() {
         true => Ok(is_current),
-        false => Err(Error::deployment(format!("this user lacks {}", lacking.join(", ")))),
+        false => Err(Error::Misfit(format!("this user lacks {}", lacking.join(", ")))),
     }
 }
 
@@ -98,12 +98,16 @@ pub async fn inspect_tables(db: &Db) -> Result<bool, Error> {
 pub async fn is_current(db: &Db) -> Result<bool, Error> {
     let migrations = applied(db, &MIGRATIONS).await?;
     if migrations > MIGRATIONS.scripts.len() {
-        return Err(Error::deployment(
-            "a newer hookgate has upgraded these tables; upgrade this one too",
-        ));
+        return Err(Error::NewerSchema);
     }
     Ok(migrations == MIGRATIONS.scripts.len()
         && applied(db, &ADDITIONS).await? >= ADDITIONS.scripts.len())
+}
+
+/// Cheap enough to ask every second, of a database that has been migrated.
+pub async fn check_not_newer(db: &Db) -> Result<(), Error> {
+    let applied = db.query("select from hookgate.migrations", &[]).await?.len();
+    if applied > MIGRATIONS.scripts.len() { Err(Error::NewerSchema) } else { Ok(()) }
 }
 
 async fn applied(db: &Db, Series { table, .. }: &Series) -> Result<usize, Error> {

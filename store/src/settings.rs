@@ -1,13 +1,14 @@
 //! The connection URL, with libpq's TLS parameters.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use futures_util::future::try_join_all;
 use hookgate_core::config::{Config, ConfigError, ExposeSecret};
 use openssl::error::ErrorStack;
 use openssl::ssl::{SslConnector, SslFiletype, SslMethod, SslVerifyMode};
 use openssl::x509::store::X509StoreBuilder;
+use parking_lot::Mutex;
 use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 
@@ -15,12 +16,16 @@ use crate::db::{Db, within};
 use crate::error::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const REREAD_AFTER: Duration = Duration::from_secs(5);
 const TLS_KEYS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
 
 #[derive(Clone)]
 pub struct Postgres {
     config: tokio_postgres::Config,
     tls: HashMap<String, String>,
+    /// Reading the certificates takes longer than connecting does, so connections that are made
+    /// together share one reading.
+    recent_connector: Arc<Mutex<Option<(Instant, MakeTlsConnector)>>>,
 }
 
 impl Postgres {
@@ -57,7 +62,7 @@ impl Postgres {
                 .keepalives_idle(Duration::from_secs(10));
         }
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        let mut settings = Self { config, tls };
+        let mut settings = Self { config, tls, recent_connector: Arc::default() };
         let mode = match settings.tls("sslmode") {
             None => settings.config.get_ssl_mode(),
             Some("disable") => SslMode::Disable,
@@ -73,8 +78,16 @@ impl Postgres {
         self.tls.get(key).map(String::as_str)
     }
 
-    /// Made for each connection, so that replaced certificates are picked up.
+    /// Made anew after a moment, so that replaced certificates are picked up.
     fn connector(&self) -> Result<MakeTlsConnector, String> {
+        let mut recent = self.recent_connector.lock();
+        match &*recent {
+            Some((made, connector)) if made.elapsed() < REREAD_AFTER => Ok(connector.clone()),
+            _ => Ok(recent.insert((Instant::now(), self.read_certificates()?)).1.clone()),
+        }
+    }
+
+    fn read_certificates(&self) -> Result<MakeTlsConnector, String> {
         let unreadable =
             |key: &'static str| move |error: ErrorStack| format!("cannot read {key}: {error}");
         let mut builder = SslConnector::builder(SslMethod::tls_client())
@@ -107,22 +120,12 @@ impl Postgres {
 
     /// `name` is the connection's `application_name`.
     pub async fn connect(&self, name: &str) -> Result<Db, Error> {
-        self.connect_with(self.connector().map_err(Error::deployment)?, name).await
-    }
-
-    /// They share one reading of the certificates, which takes longer than connecting does.
-    pub async fn connect_many(&self, name: &str, count: usize) -> Result<Vec<Db>, Error> {
-        let tls = self.connector().map_err(Error::deployment)?;
-        try_join_all((0..count).map(|_| self.connect_with(tls.clone(), name))).await
-    }
-
-    async fn connect_with(&self, tls: MakeTlsConnector, name: &str) -> Result<Db, Error> {
-        let mut config = self.config.clone();
-        let connecting = within(CONNECT_TIMEOUT, config.application_name(name).connect(tls));
+        let (mut config, tls) = (self.config.clone(), self.connector().map_err(Error::Misfit)?);
+        let connecting = within(CONNECT_TIMEOUT, config.application_name(name).connect(tls.clone()));
         let (client, connection) = connecting.await.map_err(blame_tls)?;
         // The statement that meets a broken connection reports it.
         let connection = tokio::spawn(async { drop(connection.await) });
-        Ok(Db { client, connection })
+        Ok(Db { client, connection, tls })
     }
 }
 
@@ -131,7 +134,7 @@ fn refused(config: &Config, cause: &str) -> ConfigError {
 }
 
 /// The driver reports these like any broken connection, though no retry mends them.
-fn blame_tls(failure: Error) -> Error {
+fn blame_tls(error: Error) -> Error {
     const LASTING: [(&str, &str); 2] = [
         (
             "certificate verify failed",
@@ -139,9 +142,9 @@ fn blame_tls(failure: Error) -> Error {
         ),
         ("server does not support TLS", "Turn TLS on in the server, or change sslmode"),
     ];
-    let cause = failure.to_string();
+    let cause = error.to_string();
     let advice = LASTING.iter().find(|(words, _)| cause.contains(words));
-    advice.map_or(failure, |(_, advice)| Error::deployment(format!("{cause}. {advice}")))
+    advice.map_or(error, |(_, advice)| Error::Misfit(format!("{cause}. {advice}")))
 }
 
 #[cfg(test)]

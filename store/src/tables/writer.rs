@@ -1,0 +1,298 @@
+//! Writes rows in rounds. A row that is held back is tried again as soon as another gives the fact
+//! that it awaits, and is listed as waiting if none does.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use hookgate_core::config::SourceConfig;
+use hookgate_core::envelope::Step;
+
+use super::Tables;
+use super::knots::{self, Member};
+use super::table::{Change, Facts, Table};
+use super::target::{Fate, RowKey, Target};
+use super::waiting::{self, Waiting};
+use crate::db::Db;
+use crate::error::{Cause, Error, Refusal};
+
+/// After this no further round starts. The rows that are left are listed as due.
+const ROUNDS_TIME: Duration = Duration::from_millis(200);
+const MAX_KNOT_CANDIDATES: usize = 8192;
+
+/// What a write leaves for its caller.
+#[derive(Default)]
+pub struct Written {
+    /// Rows that Postgres refuses whatever other rows there are.
+    pub refused: Vec<(Target, Refusal)>,
+    /// For each table that took a live row, one such row.
+    pub accepted: BTreeMap<usize, Target>,
+    /// Facts that rows outside this write may await: pass them to `hurry` after the commit.
+    pub given: Vec<String>,
+    /// Some rows are listed as due.
+    pub has_more: bool,
+}
+
+pub(super) struct Writer<'a> {
+    db: &'a Db,
+    tables: &'a Tables,
+    /// By table: the rows of the next round.
+    pending: Vec<BTreeMap<RowKey, Fate>>,
+    /// By table: each row that has been tried, with what it needs and gives if it is held back.
+    tried: Vec<HashMap<RowKey, Option<Facts>>>,
+    /// The rows that were held back in this write, by the first fact that they need.
+    held_back: HashMap<String, Vec<Target>>,
+    /// How many more rows may be taken from the list of those that wait.
+    may_wake: usize,
+    written: Written,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(db: &'a Db, tables: &'a Tables, may_wake: usize) -> Self {
+        let count = tables.list.len();
+        Self {
+            db,
+            tables,
+            pending: vec![BTreeMap::new(); count],
+            tried: std::iter::repeat_with(HashMap::new).take(count).collect(),
+            held_back: HashMap::new(),
+            may_wake,
+            written: Written::default(),
+        }
+    }
+
+    pub fn add(&mut self, Target { table, key, fate }: Target) {
+        self.pending[table].insert(key, fate);
+    }
+
+    /// Runs the rounds, and brings the list of waiting rows up to date. `were_listed` says that the
+    /// rows may be on it even though no table is related any more.
+    pub async fn run(&mut self, were_listed: bool) -> Result<(), Error> {
+        let (tables, began) = (self.tables, Instant::now());
+        while self.pending.iter().any(|rows| !rows.is_empty()) && began.elapsed() < ROUNDS_TIME {
+            // Deletes make room for other rows, and go from children to parents.
+            for &index in tables.parents_first.iter().rev() {
+                self.write_pending(index, Change::Delete).await?;
+            }
+            for &index in &tables.parents_first {
+                self.write_pending(index, Change::Put).await?;
+            }
+        }
+        for (index, table) in tables.list.iter().enumerate() {
+            let pending = std::mem::take(&mut self.pending[index]);
+            let mut tried = std::mem::take(&mut self.tried[index]);
+            tried.retain(|key, _| !pending.contains_key(key));
+            self.written.has_more |= !pending.is_empty();
+            let held = tried.iter().filter_map(|(key, facts)| Some((key, facts.as_ref()?)));
+            let held = held.map(|(key, facts)| (key, &facts.needs[..], &facts.gives[..]));
+            let listed: Vec<_> = held.chain(pending.keys().map(|key| (key, &[][..], &[][..]))).collect();
+            let done = tried.iter().filter(|(_, facts)| facts.is_none()).map(|(key, _)| key);
+            let done: Vec<_> = done.filter(|_| were_listed || table.is_related()).collect();
+            let name = (&table.source[..], &table.step);
+            tokio::try_join!(biased; waiting::unlist(self.db, name, &done), waiting::list(self.db, name, &listed))?;
+        }
+        self.held_back.clear();
+        Ok(())
+    }
+
+    pub fn finish(self) -> Written {
+        self.written
+    }
+
+    /// Writes a table's pending rows whose changes come no later than `last`.
+    async fn write_pending(&mut self, index: usize, last: Change) -> Result<(), Error> {
+        let table = &self.tables.list[index];
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        let is_due = |_: &_, fate: &mut Fate| table.change_for(*fate) <= Some(last);
+        for (key, fate) in self.pending[index].extract_if(.., is_due) {
+            let target = Target { table: index, key, fate };
+            if table.config.tenant.is_none() && !target.key.tenant.is_empty() {
+                self.tried[index].insert(target.key.clone(), None);
+                self.written.refused.push((target, needs_a_tenant_column()));
+            } else if let Some(change) = table.change_for(fate) {
+                groups.entry((change, fate.overrules)).or_default().push(target);
+            } else {
+                self.tried[index].insert(target.key, None);
+            }
+        }
+        for ((change, _), targets) in groups {
+            let given = self.write_alike(table, change, targets).await?;
+            self.wake(given).await?;
+        }
+        Ok(())
+    }
+
+    /// Halves whatever Postgres refuses, until the row at fault stands alone. Returns the facts
+    /// that the written rows give.
+    async fn write_alike(
+        &mut self,
+        table: &Table,
+        change: Change,
+        targets: Vec<Target>,
+    ) -> Result<Vec<String>, Error> {
+        let Self { db, tables, .. } = *self;
+        let (mut parts, mut given) = (vec![targets], Vec::new());
+        while let Some(mut part) = parts.pop() {
+            let keys: Vec<_> = part.iter().map(|target| &target.key).collect();
+            let writing = async {
+                let mut affected = Vec::new();
+                if change == Change::Delete {
+                    affected = tables.cascades.affected(db, table, &keys).await?;
+                }
+                Ok((table.write(db, change, part[0].fate.overrules, &keys).await?, affected))
+            };
+            let (mut facts, affected) = match db.attempt(writing).await? {
+                Ok((facts, affected)) => {
+                    (facts.into_iter().map(|facts| (facts.index, facts)).collect(), affected)
+                }
+                Err(_) if part.len() > 1 => {
+                    parts.extend([part.split_off(part.len() / 2), part]);
+                    continue;
+                }
+                Err(refusal) if refusal.cause == Cause::Obstacle => {
+                    let needs = vec![format!("a change to other rows: {}", refusal.message)];
+                    (HashMap::from([(0, Facts { index: 0, needs, gives: Vec::new() })]), Vec::new())
+                }
+                Err(refusal) => {
+                    let target = part.remove(0);
+                    self.tried[target.table].insert(target.key.clone(), None);
+                    self.written.refused.push((target, refusal));
+                    continue;
+                }
+            };
+            for (index, target) in part.into_iter().enumerate() {
+                given.extend(self.note(target, change, facts.remove(&index)));
+            }
+            for row in affected {
+                self.try_again(&row.source, &row.step, row.key, row.fate).await?;
+            }
+        }
+        Ok(given)
+    }
+
+    /// Notes that a row was written or held back, and returns the facts that it has given.
+    fn note(&mut self, target: Target, change: Change, facts: Option<Facts>) -> Vec<String> {
+        let tried = &mut self.tried[target.table];
+        match facts {
+            Some(facts) if !facts.needs.is_empty() => {
+                self.held_back.entry(facts.needs[0].clone()).or_default().push(target.clone());
+                tried.insert(target.key, Some(facts));
+                Vec::new()
+            }
+            facts => {
+                if change == Change::Put {
+                    self.written.accepted.entry(target.table).or_insert_with(|| target.clone());
+                }
+                tried.insert(target.key, None);
+                facts.map(|facts| facts.gives).unwrap_or_default()
+            }
+        }
+    }
+
+    /// Puts a row of this source in the next round, and lists one of another source as due.
+    async fn try_again(&mut self, source: &str, step: &Step, key: RowKey, fate: Fate) -> Result<(), Error> {
+        match self.tables.index_of(source, step) {
+            Some(table) => self.add(Target { table, key, fate }),
+            None => waiting::list(self.db, (source, step), &[(&key, &[], &[])]).await?,
+        }
+        Ok(())
+    }
+
+    /// Puts the rows that await these facts in the next round.
+    async fn wake(&mut self, given: Vec<String>) -> Result<(), Error> {
+        if given.is_empty() {
+            return Ok(());
+        }
+        for fact in &given {
+            for target in self.held_back.remove(fact).unwrap_or_default() {
+                if matches!(self.tried[target.table].get(&target.key), Some(Some(_))) {
+                    self.add(target);
+                }
+            }
+        }
+        let mut listed = waiting::awaiting(self.db, &given, self.may_wake + 1).await?;
+        if listed.len() > self.may_wake {
+            listed.pop();
+            self.written.given.extend(given);
+            self.written.has_more = true;
+        }
+        self.may_wake -= listed.len();
+        for Waiting { source, step, key, fate, mut needs, .. } in listed {
+            match self.tables.index_of(&source, &step) {
+                // The list does not know yet what this write has found out about the row.
+                Some(table) if self.tried[table].contains_key(&key) => {}
+                Some(table) => self.add(Target { table, key, fate }),
+                None => self.written.given.extend(needs.drain(..).next()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the knots among the rows that give or await these facts, which may reach into other
+    /// sources. Call `run` before and after it.
+    pub async fn untie_knots(&mut self, facts: &[String], all: &[SourceConfig]) -> Result<(), Error> {
+        let Self { db, tables, .. } = *self;
+        let (mut others, mut opened) = (Vec::<Tables>::new(), BTreeSet::from([tables.source.clone()]));
+        // Another source's rows are read again once its lock is held, since they may have changed.
+        let (rows, knots) = loop {
+            let rows = waiting::around(db, facts, MAX_KNOT_CANDIDATES).await?;
+            let mut knots = knots::find(rows.iter().map(|row| (&row.needs[..], &row.gives[..])));
+            knots.retain(|knot| knot.iter().any(|&index| rows[index].source == tables.source));
+            let mut sources = knots.iter().flatten().map(|&index| &rows[index].source);
+            let Some(name) = sources.find(|name| opened.insert((*name).clone())) else {
+                break (rows, knots);
+            };
+            if let Some(source) = all.iter().find(|source| source.name == *name)
+                && let Ok(Ok(other)) = db.attempt(Tables::check(db, source, all)).await
+            {
+                other.lock(db, None).await?;
+                others.push(other);
+            }
+        };
+        let owner = |row: &Waiting| [tables].into_iter().chain(&others).find(|t| t.source == row.source);
+        let member = |&index: &usize| {
+            let row @ Waiting { source, step, key, fate, needs, gives } = &rows[index];
+            let owner = owner(row)?;
+            let table = &owner.list[owner.index_of(source, step)?];
+            let change = table.change_for(*fate).filter(|change| *change != Change::Flag)?;
+            Some((owner, Member { table, change, key, needs, gives }))
+        };
+        let knots: Vec<Vec<_>> = knots.iter().filter_map(|k| k.iter().map(member).collect()).collect();
+
+        let mut parts = Vec::from_iter((!knots.is_empty()).then_some(&knots[..]));
+        let began = Instant::now();
+        while let Some(part) = parts.pop() {
+            let members: Vec<_> = part.iter().flatten().map(|(_, member)| member).collect();
+            let untying = async {
+                let mut affected = Vec::new();
+                for (owner, member) in part.iter().flatten().filter(|(_, m)| m.change == Change::Delete) {
+                    affected.extend(owner.cascades.affected(db, member.table, &[member.key]).await?);
+                }
+                knots::untie(db, &members).await.map(|()| affected)
+            };
+            let Ok(affected) = db.attempt(untying).await? else {
+                if part.len() > 1 && began.elapsed() < ROUNDS_TIME * 5 {
+                    parts.extend(<[_; 2]>::from(part.split_at(part.len() / 2)));
+                }
+                continue;
+            };
+            let mut by_table = BTreeMap::<_, Vec<_>>::new();
+            for Member { table, key, .. } in &members {
+                by_table.entry((&table.source[..], &table.step)).or_default().push(*key);
+            }
+            for (name, keys) in by_table {
+                waiting::unlist(db, name, &keys).await?;
+            }
+            for row in affected {
+                self.try_again(&row.source, &row.step, row.key, row.fate).await?;
+            }
+            self.wake(members.iter().flat_map(|member| member.gives.to_vec()).collect()).await?;
+            self.written.has_more = true;
+        }
+        Ok(())
+    }
+}
+
+fn needs_a_tenant_column() -> Refusal {
+    let message = "the record has a tenant. Set the table's `tenant` to a column, or to \"\" if IDs are unique across tenants";
+    Refusal { code: "22000".into(), message: message.into(), cause: Cause::Data, is_raised: false }
+}
