@@ -92,7 +92,7 @@ impl Encoding {
             Self::Text => Some(text.into()),
             Self::LowercaseHex if text.bytes().any(|byte| byte.is_ascii_uppercase()) => None,
             Self::Hex | Self::LowercaseHex => {
-                // A `0x`, which the library would skip, leaves too few digits for this length.
+                // The library skips a leading `0x`. Asking for this exact length refuses one.
                 let mut bytes = vec![0; text.len() / 2];
                 hex::decode_to_slice(text, &mut bytes).ok().map(|()| bytes)
             }

@@ -1,4 +1,4 @@
-//! The providers that are known by name. Each is a file in `presets/`, in the language of a source.
+//! The providers that are known by name. Each is a file in `presets/`, with a source's keys.
 
 use crate::source_keys::SourceTable;
 
@@ -47,7 +47,7 @@ pub fn text(name: &str) -> Result<&'static str, String> {
     })
 }
 
-/// A preset's keys, over those of the preset that it names as its own `provider`.
+/// A preset's keys. If it names a `provider` itself, that preset fills in what it leaves out.
 pub(crate) fn table(name: &str) -> Result<SourceTable, String> {
     let keys: SourceTable =
         toml::from_str(text(name)?).map_err(|error| format!("the preset {name}: {error}"))?;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Unit {
-    /// By its size, which is right for every time from 1974 to 5138.
+    /// Guessed from the number's size, which is right for every time from 1974 to 5138.
     #[default]
     Auto,
     S,

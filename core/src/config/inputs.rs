@@ -7,8 +7,8 @@ use std::{fs, io};
 
 use sha2::{Digest, Sha256};
 
-/// Of a file's content, since a swapped link or a copy may keep its time and size. `None` if it
-/// cannot be read.
+/// A digest of a file's content, or `None` if it cannot be read. Its time and size would not do,
+/// since a swapped link or a copy may keep both.
 pub type Fingerprint = Option<[u8; 32]>;
 pub type Fingerprints = BTreeMap<PathBuf, Fingerprint>;
 
@@ -23,7 +23,7 @@ impl Inputs {
         text
     }
 
-    /// For a file that a library is about to read by itself.
+    /// Notes a file that a library is about to read by itself.
     pub fn watch(&self, path: &Path) -> Fingerprint {
         let fingerprint = fingerprint(path);
         self.note(path, fingerprint);
@@ -38,7 +38,7 @@ impl Inputs {
     }
 
     fn note(&self, path: &Path, fingerprint: Fingerprint) {
-        // A pipe cannot be read twice.
+        // Pipes are left out: looking for a change would read them a second time.
         if path.is_file() || !path.exists() {
             self.files().entry(path.to_owned()).or_insert(fingerprint);
         }

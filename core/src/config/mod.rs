@@ -51,7 +51,8 @@ impl Config {
         Self::load_noting(path, &Inputs::default())
     }
 
-    /// `inputs` gets this file and each that is read for it later, even if it is refused.
+    /// As `load`, and notes in `inputs` this file and each that is read for it later, such as a
+    /// secret's. It does so even if the config is refused, so that a mended file is noticed.
     pub fn load_noting(path: &Path, inputs: &Inputs) -> Result<Self, ConfigError> {
         let text = inputs.read(path).map_err(|error| {
             Origin::new(path, "").error(format_args!("cannot read the config file: {error}"))
@@ -80,7 +81,7 @@ impl Config {
         self.sources.iter().find(|source| source.name == name)
     }
 
-    /// For the servers, which would have nothing to do.
+    /// Fails if there is no source, since the edge and the consumer would have nothing to do.
     pub fn require_sources(&self) -> Result<(), ConfigError> {
         let missing = || self.origin.error("there is no source; add a [sources.NAME] table");
         self.sources.first().map(drop).ok_or_else(missing)

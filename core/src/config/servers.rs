@@ -20,7 +20,7 @@ pub struct EdgeConfig {
     pub max_connections: NonZeroU32,
     /// How long a sender may take over a body.
     pub body_timeout: Period,
-    /// Bodies being read or waiting for Kafka, in total.
+    /// The limit on the total size of the bodies that are being read or are waiting for Kafka.
     pub max_in_flight: Size,
     /// How long to keep serving after readiness fails, so that balancers move away first.
     pub drain_delay: Option<Period>,
@@ -64,7 +64,7 @@ pub struct ConsumerConfig {
     pub admin: String,
     /// How many Postgres connections store events side by side.
     pub connections: NonZeroU8,
-    /// Without one, the console is off.
+    /// What the console asks its users for. Without it, the console is off.
     pub console_token: Option<Spanned<SecretRef>>,
 }
 
@@ -79,7 +79,7 @@ impl Default for ConsumerConfig {
 #[serde(default, deny_unknown_fields)]
 pub struct KafkaConfig {
     pub brokers: String,
-    /// Of topics, the group and transactional IDs.
+    /// Starts the names of topics and transactional IDs, and is the consumer group's name.
     pub prefix: String,
     pub partitions: NonZeroU16,
     /// Accepts topics with fewer than 3 replicas, or 2 in sync, on a cluster that could have them.

@@ -23,7 +23,7 @@ pub struct SourceConfig {
     pub path: String,
     pub max_body: usize,
     pub partitions: i32,
-    /// Of `.raw` and `.events`.
+    /// How long the topics `.raw` and `.events` keep a message.
     pub retention: Duration,
     pub dedup_window: Duration,
     /// How long the provider waits for an answer.
@@ -130,7 +130,8 @@ fn served_path(path: String) -> Result<String, &'static str> {
     }
 }
 
-/// The text is kept as written, since providers sign it so. Each request brings its own query.
+/// The URL is not normalised, since providers sign it exactly as it was given to them. Its query is
+/// cut off, since the signed one is that of each request.
 fn public_url(text: String) -> Result<String, &'static str> {
     let text = text.trim().split(['?', '#']).next().unwrap_or_default();
     match url::Url::parse(text) {

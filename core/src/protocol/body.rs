@@ -45,7 +45,7 @@ pub(crate) struct Body<'a> {
 }
 
 pub(crate) struct Document<'a> {
-    /// Of a flat form, only the fields that the source reads.
+    /// The body as JSON. A form becomes an object with only the fields that the source reads.
     pub text: Cow<'a, str>,
     pub format: Format<'a>,
     pub scan: Scan,

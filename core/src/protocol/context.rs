@@ -23,7 +23,8 @@ pub(crate) struct Context<'a, 's> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Quoting {
     None,
-    /// Escapes the character that ends the hole, so that different values never give one text.
+    /// Escapes, in each value, the character that follows its hole. Otherwise `{/a}:{/b}` would
+    /// give the same ID for `x:y` and `z` as for `x` and `y:z`.
     Distinct,
     /// For the inside of a JSON string.
     Json,
@@ -43,7 +44,7 @@ impl<'a, 's> Context<'a, 's> {
         }
     }
 
-    /// Never empty.
+    /// The hole's text. An empty one counts as missing.
     pub fn value(&self, hole: &Hole) -> Option<Cow<'a, str>> {
         let value: Cow<'a, str> = match hole {
             Hole::Field(..) | Hole::Outer(..) => json::text(self.json(hole)?)?,
@@ -99,7 +100,7 @@ impl<'a, 's> Context<'a, 's> {
         self.fill(template, Quoting::None).or_else(|| json().map(Cow::from))
     }
 
-    /// The first of the fallbacks that fills.
+    /// The text of the first template that can be filled.
     pub fn first(&self, templates: &'a [Template], quoting: Quoting) -> Option<Cow<'a, str>> {
         templates.iter().find_map(|template| self.fill(template, quoting))
     }

@@ -15,7 +15,7 @@ use crate::values::{Glob, Template, Word};
 /// The version of a delete that nothing can undo.
 pub const FINAL_VERSION: i64 = i64::MAX;
 
-/// `None` for a fact, and for an event that lacks its version or state.
+/// `None` if it changes no row: its rule says `payload = "fact"`, or it lacks its version or state.
 pub(super) fn effect<'a>(
     rule: &'a Rule,
     context: &Context<'a, '_>,
@@ -63,7 +63,8 @@ fn order<'a>(
             .iter()
             .filter_map(|template| Some((template, context.fill(template, Quoting::None)?)))
     };
-    // A last fallback of optional holes says that some events have no version.
+    // A template that fills to nothing, such as `{/version?}`, is the config's way to say that
+    // some events have no version. Its selector is then not counted as missed.
     let mut note = |selector, templates: &'a [Template], found: Option<(Clock, i64)>| match found
         .is_none()
         && values(templates).any(|(_, text)| text.is_empty())
@@ -87,7 +88,7 @@ fn order<'a>(
     let stages = rule.lifecycle.as_ref().map_or(1, |lifecycle| lifecycle.order.len());
     let time =
         values(&rule.timestamp).find_map(|(template, text)| match template.has(Word::Received) {
-            // What opens a lifecycle came first, whenever it arrives.
+            // An event of the lifecycle's first stage is the oldest, however late it arrives.
             true if stage == Some(0) && stages > 1 => Some((Clock::Guess, 0)),
             true => Some((Clock::Guess, context.head.received_us)),
             false => Some((Clock::Time, parse_time(&text, rule.unit)?)),
@@ -97,14 +98,15 @@ fn order<'a>(
     if rule.tiebreak.is_empty() {
         return Some((clock, version, stage));
     }
-    // Each stage gets an equal share of the ranks, counting milliseconds after the version.
+    // The rank orders by stage first, and then by the finer time. So each stage gets an equal
+    // range of ranks, within which the rank is the milliseconds from the version to that time.
     let share = i16::MAX / stages as i16;
     let finer = values(&rule.tiebreak).find_map(|(_, text)| parse_time(&text, rule.unit));
     let later_ms = finer.map_or(0, |finer| finer.saturating_sub(version) / 1000);
     Some((clock, version, stage * share + later_ms.clamp(0, i64::from(share) - 1) as i16))
 }
 
-/// The event's place in the lifecycle. A pattern of its own counts before a stage's bare `*`.
+/// The event's place in the lifecycle. A stage with a bare `*` gets only what no other one matches.
 fn stage<'a>(rule: &'a Rule, context: &Context<'a, '_>) -> Option<i16> {
     let lifecycle = rule.lifecycle.as_ref()?;
     let status = match lifecycle.by.as_deref() {

@@ -11,10 +11,11 @@ pub const UNKNOWN_TYPE: &str = "unknown";
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Event<'a> {
     pub envelope: Envelope<'a>,
-    /// The body as sent, inflated if it was gzip; of a batch, this item's exact slice.
+    /// The body as sent, inflated if it was gzip. From a batch, only the bytes of this item.
     pub body: Cow<'a, [u8]>,
     /// No rule knows its type. It is published all the same.
     pub unknown_type: bool,
+    /// The selectors that found nothing in it.
     pub missed: Selectors,
     /// The index of the rule that applied, if any did.
     pub rule: Option<usize>,

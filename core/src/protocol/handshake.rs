@@ -1,4 +1,4 @@
-//! Requests that test the endpoint instead of carrying an event, and the replies to both kinds.
+//! Handshakes, which are requests that test the endpoint, and the replies to them and to events.
 
 use super::body::Body;
 use super::condition::Conditions;
@@ -138,7 +138,7 @@ impl Handshake {
         matches!(self.auth, Auth::Signed)
     }
 
-    /// Whether the head leaves open that the request is this handshake.
+    /// Whether the request could be this handshake, going by all but its body.
     pub fn may_match(&self, head: Head<'_>) -> bool {
         let is_of_head =
             |template: &Template| !template.reads_fields() && !template.has(Word::Body);

@@ -103,7 +103,8 @@ impl Identity {
         index.map_or(&self.fallback, |index| &self.rules[index])
     }
 
-    /// Without a list, a source that leaves its records to rules knows only those rules' types.
+    /// Whether a type that no rule matches counts as known. Without `known_types` it does, unless
+    /// only rules give a `record_id`: then a missing rule is worth reporting.
     fn knows_without_rule(&self, event_type: &str) -> bool {
         match &self.known_types {
             Some(known) => known.matches(event_type),
@@ -189,7 +190,8 @@ impl Identity {
         Some(Record::new(tenant?, kind?, id, self.has_kinds))
     }
 
-    /// The same bytes under another topic header or parent element are another event.
+    /// The ID of an event that has none of its own. If selectors read outside its bytes, say a
+    /// header, the type and record count too: equal bytes can then be different events.
     fn digest_id(&self, context: &Context<'_, '_>, record: Option<&Record<'_>>) -> String {
         let of_bytes = digest(context.bytes);
         if !self.reads_surroundings {
@@ -211,7 +213,7 @@ impl Identity {
     }
 }
 
-/// Whether the name leaves the envelope's own headers alone.
+/// Whether a Kafka header can have this name, without a clash with hookgate's own headers.
 fn can_be_kept(name: &str) -> bool {
     is_header_name(name)
         && name.len() <= MAX_KEPT_NAME_BYTES
@@ -219,7 +221,8 @@ fn can_be_kept(name: &str) -> bool {
         && !["content-type", "hookgate"].contains(&name)
 }
 
-/// Empty if there is deliberately nothing; `None` if the selector missed.
+/// A selector's value. It is empty if the selector is not set or is optional, and `None` if it
+/// should have found something.
 fn select<'a>(
     context: &Context<'a, '_>,
     templates: &'a [Template],

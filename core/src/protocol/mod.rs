@@ -29,8 +29,9 @@ use crate::values::{Hole, Template, is_header_name};
 pub(crate) struct Protocol {
     body: BodySettings,
     pub methods: Vec<String>,
+    /// The HTTP status for a request without a signature.
     pub missing_status: u16,
-    /// Never empty.
+    /// The ways in which a request may be signed. There is at least one.
     pub schemes: Vec<Scheme>,
     pub handshakes: Vec<Handshake>,
     pub identity: Identity,
@@ -52,7 +53,7 @@ impl Protocol {
             return Err("`signature` and `methods` cannot be empty lists".into());
         }
         let takes_events = |method: &str| methods.iter().any(|known| known == method);
-        // A GET's event is its query, which only some schemes cover.
+        // A GET carries its event in the query, which anyone could change unless it is signed.
         if takes_events("GET") && !schemes.iter().all(Scheme::covers_query) {
             return Err("`methods` has GET, but the signature does not cover the {url}".into());
         }

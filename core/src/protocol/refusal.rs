@@ -19,7 +19,7 @@ named_enum! {
 }
 
 impl Refusal {
-    /// For the sender. It holds nothing of the request.
+    /// The text of the answer. It repeats nothing from the request.
     pub fn message(self) -> &'static str {
         match self {
             Self::Method => "this source does not take that method",

@@ -7,7 +7,7 @@ use crate::source_keys::{Field, Lifecycle, PayloadKind, RuleKeys};
 use crate::time::Unit;
 use crate::values::{Glob, List, Template, Word};
 
-/// Keeps a locator, and so the envelope, small.
+/// Pointers to the state travel in each event's Kafka headers, which must stay small.
 const MAX_POINTER_BYTES: usize = 512;
 
 #[derive(Debug)]
@@ -26,7 +26,7 @@ pub(crate) struct Rule {
     pub payload: PayloadKind,
     pub deleted_on: List<Glob>,
     pub final_deletes: bool,
-    /// Fallbacks.
+    /// The places where the state may be. The first that the event has is used.
     pub states: Vec<State>,
 }
 
@@ -36,6 +36,7 @@ pub(crate) struct State {
     pub pointer: Pointer,
     pub slot: Slot,
     pub is_field_name: bool,
+    /// Tells the consumer where the state is, in the words that `payload::read` understands.
     pub locator: String,
 }
 

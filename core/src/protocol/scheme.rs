@@ -22,7 +22,7 @@ pub(crate) struct Scheme {
     pub split: Option<String>,
     pub prefix: String,
     pub timestamp: Option<SignedTime>,
-    /// Fallbacks.
+    /// Templates for the signed text. The first that can be filled is used.
     pub signed: List<Template>,
     pub require: Vec<List<Template>>,
     pub key_encoding: Encoding,
@@ -37,22 +37,22 @@ pub(crate) struct Scheme {
 
 #[derive(Debug, Clone)]
 pub(crate) struct SignedTime {
-    /// Without any, it is an entry beside the signature.
+    /// Where the time is. If empty, it is in the signature's own header, as in `t=…,v1=…`.
     pub from: List<Template>,
     pub prefix: String,
     pub unit: Unit,
     pub tolerance: Option<Duration>,
-    /// A field of a signed body, which is read once the signature has matched.
+    /// Whether it is a field of the signed body, and so is read only once the signature matches.
     pub is_in_signed_body: bool,
 }
 
-/// What a request says of itself.
+/// The signatures and the signed time that a request brings, not yet verified.
 pub(crate) struct Claim<'a> {
     pub signatures: Vec<Vec<u8>>,
     pub timestamp: Option<Cow<'a, str>>,
 }
 
-/// The values of the signed text's words.
+/// What fills `{body}`, `{timestamp}` and the other one-word holes of the signed text.
 pub(crate) struct Words<'a> {
     pub body: &'a [u8],
     pub timestamp: Option<&'a str>,
@@ -287,7 +287,8 @@ impl Scheme {
                             .map(|url| self.decode_url(url).into()),
                         _ => context.value(hole),
                     };
-                    // An object in place of an empty field would be content that nobody signed.
+                    // An optional hole is signed as empty only if its field is absent or `""`.
+                    // Otherwise anyone could put an object there and keep the signature valid.
                     let is_absent = || context.json(hole).is_none_or(|json| json == "\"\"");
                     value.or_else(|| (*optional && is_absent()).then(Cow::default))?
                 }

@@ -254,7 +254,7 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// A query may hold a token.
+/// For showing a URL, whose query may hold a secret.
 fn without_query(url: &str) -> &str {
     url.split_once('?').map_or(url, |(base, _)| base)
 }

@@ -41,9 +41,10 @@ pub struct Source {
 
 #[derive(Debug)]
 pub enum Received<'a> {
-    /// Nothing is stored.
+    /// The request only tests the endpoint. It gets this reply, and nothing is stored.
     Handshake(Reply),
-    /// At least one. `secret` is the index of the one that matched; `reply` is for when all are durable.
+    /// At least one event. `secret` is the index of the secret that matched, and `reply` is the
+    /// answer to give once all the events are durable.
     Events { events: Vec<Event<'a>>, secret: usize, reply: &'a Reply },
 }
 
@@ -96,7 +97,8 @@ impl Source {
         refusal.status(self.protocol.missing_status)
     }
 
-    /// Refuses what the head alone decides, before the body is read. `receive` checks it all again.
+    /// Refuses a request early if its method and headers already rule it out, so that its body
+    /// need not be read. `receive` checks it all again.
     pub fn screen<H: Headers>(&self, request: &Request<'_, H>) -> Result<(), Refusal> {
         let head = Head::of(request);
         self.admit(head).and_then(|()| self.verifier.screen(head)).or_else(|refusal| {

@@ -23,7 +23,7 @@ pub struct Draft {
     pub method: String,
     /// The path and the query.
     pub target: String,
-    /// What is given here is kept; what the provider would add is added.
+    /// Signing keeps these, and adds those that the provider would send as well.
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
     /// When it is sent, in Unix microseconds.
@@ -146,7 +146,7 @@ fn add_headers(
     Ok(())
 }
 
-/// Whether one of the fallbacks reads headers, and already has them all.
+/// Whether one of the templates reads headers, and the draft already has all of those.
 fn has_any_header(draft: &Draft, templates: &[Template]) -> bool {
     templates.iter().any(|template| {
         let mut names = template.headers().peekable();
@@ -210,7 +210,7 @@ impl Source {
         self.basic_auth.is_some() || schemes.any(|keyed| keyed.scheme.algorithm.sends_secret())
     }
 
-    /// A signed field beside the signature, like Mailgun's token, is the sender's to make up.
+    /// Puts a random value in each signed field next to the signature, such as Mailgun's `token`.
     fn add_nonces(
         &self,
         scheme: &Scheme,

@@ -34,13 +34,14 @@ pub(super) fn signed_fields(head: &Head<'_>, body: &Body<'_>) -> Option<Vec<u8>>
     }
     let mut form = body.form()?;
     let exact;
-    // What reading a form forgives, a signature must not.
+    // The usual parser forgives stray bytes, such as whitespace at the end. A signature must cover
+    // them, so such a body is parsed again, exactly.
     let sent = body.plain().ok()?;
     if !sent.is_ascii() || sent.trim_ascii_end().len() < sent.len() {
         exact = Form::parse_exactly(str::from_utf8(sent).ok()?);
         form = &exact;
     }
-    // Leading bytes as one number settle most comparisons.
+    // For speed, names are sorted by their first 8 bytes as one number, and by text only on a tie.
     let leading = |name: &str| {
         let short =
             || name.bytes().chain([0; 8]).take(8).fold(0, |word, byte| word << 8 | u64::from(byte));

@@ -42,7 +42,7 @@ impl Verifier {
         Self { schemes: schemes.collect(), secrets: Vec::new(), public_url, endpoint_id }
     }
 
-    /// Gives a secret to the schemes that it suits. The error says what the secret is not.
+    /// Gives a secret to the schemes that it suits. The error is the form that was expected of it.
     pub fn add_secret(&mut self, secret: SecretString) -> Result<(), String> {
         let text = secret.expose_secret();
         let is_marked_for = |scheme: &Scheme| {
@@ -89,7 +89,7 @@ impl Verifier {
         })
     }
 
-    /// Refuses what the head alone decides.
+    /// Refuses a request whose headers already rule it out, before its body is read.
     pub fn screen(&self, head: Head<'_>) -> Result<(), Refusal> {
         self.any_scheme(|Keyed { scheme, keys }| {
             if scheme.reads_fields {

@@ -69,7 +69,8 @@ macro_rules! with_rule_keys {
             }
 
             fn inherit_rule_keys(&mut self, mut lower: RuleKeys) {
-                // Of two keys that answer one question, the upper table's is the answer.
+                // `version` and `timestamp` are alternatives, and `state` replaces `field`. A table
+                // that sets one must not inherit the other.
                 if self.version.is_some() || self.timestamp.is_some() {
                     (lower.version, lower.timestamp) = (None, None);
                 }
@@ -82,6 +83,7 @@ macro_rules! with_rule_keys {
     };
 }
 
+/// Declares, for each key, a deserializer that applies `check_varies`.
 macro_rules! varying {
     ($($key:ident),+) => {$(
         fn $key<'de, D: Deserializer<'de>>(input: D) -> Result<Option<List<Template>>, D::Error> {
@@ -94,7 +96,8 @@ macro_rules! varying {
 
 varying!(event_id, record_id, version, timestamp);
 
-/// A constant here is a pointer without its slash, and would make all events or records one.
+/// Refuses a template that is constant. It is most likely a pointer that lacks its first slash, and
+/// would give all events or records the same ID or version.
 fn check_varies(key: &str, templates: &[Template]) -> Result<(), String> {
     let varies = |template: &&Template| match key {
         "event_id" => template
@@ -266,7 +269,7 @@ impl SignatureTable {
     }
 }
 
-/// A signature that templates cannot describe.
+/// A way of signing that templates cannot describe, and that has code of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Procedure {
@@ -317,7 +320,7 @@ pub enum Auth {
     #[default]
     Signed,
     None,
-    /// Where the request has the source's `verify_token`.
+    /// The request must hold the source's `verify_token`, at the place that this template names.
     Token(Template),
 }
 

@@ -59,7 +59,7 @@ pub struct Secrets(pub Vec<Spanned<SecretRef>>);
 
 impl<'de> Deserialize<'de> for Secrets {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        /// Either form, for a key that takes both and for each entry of its list.
+        /// One secret (`Ok`) or a list of them (`Err`).
         struct Either(Result<SecretRef, Vec<Spanned<Either>>>);
 
         impl<'de> Deserialize<'de> for Either {
@@ -80,7 +80,8 @@ impl<'de> Deserialize<'de> for Secrets {
     }
 }
 
-/// Unlike an untagged enum it keeps the inner error and its line, and it never quotes a value.
+/// Reads one value (`Ok`) or a list (`Err`). Unlike an untagged enum it keeps the inner error and
+/// its line, and its errors never quote a value, which may be a secret.
 struct OneOrMany<One, Each>(PhantomData<(One, Each)>);
 
 const EXPECTED: &str = "a quoted string, a table or a list";

@@ -7,7 +7,8 @@ use secrecy::SecretString;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-/// A string, `{ env = … }` or `{ file = … }`. It is read only by the role that needs it.
+/// A string, `{ env = … }` or `{ file = … }`. It is read only when needed, so that the edge can
+/// run without the consumer's secrets, and the consumer without the edge's.
 #[derive(Debug, Clone)]
 pub enum SecretRef {
     Literal(SecretString),
@@ -41,7 +42,7 @@ impl<'de> Visitor<'de> for SecretVisitor {
         self.visit_str(&number.to_string())
     }
 
-    // serde's own error would quote these.
+    // Other numbers are taken too, since serde's error for a wrong type would print the secret.
     fn visit_u64<E: de::Error>(self, number: u64) -> Result<SecretRef, E> {
         self.visit_str(&number.to_string())
     }

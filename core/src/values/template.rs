@@ -1,4 +1,5 @@
-//! Text with holes, such as `"{header:x-event}.{/action}"`.
+//! Text with holes, such as `"{header:x-event}.{/action}"`. A hole is a placeholder in braces,
+//! which is filled from each request.
 
 use std::fmt;
 use std::str::FromStr;
@@ -37,7 +38,7 @@ pub enum Hole {
 }
 
 crate::envelope::named_enum! {
-    /// The holes that are one word. Each key of the language allows only some.
+    /// The holes that are one word. Each key of a source allows only some.
     Word {
         Type = "type",
         Digest = "digest",

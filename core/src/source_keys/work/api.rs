@@ -24,9 +24,9 @@ const PRESETS: &[(&str, &str)] = &[
 #[serde(rename_all = "lowercase")]
 pub enum FetchMode {
     Never,
-    /// For undecided ties and thin events.
+    /// Fetches when two events tie for newest, and for events that carry no state.
     Ambiguous,
-    /// Every event is only a signal.
+    /// Fetches for every event, and never takes a state from the event itself.
     Always,
 }
 
@@ -63,7 +63,7 @@ pub struct Api {
     pub tokens: BTreeMap<String, Spanned<SecretRef>>,
     /// Values may hold `{token}` and `{tenant}`.
     pub headers: BTreeMap<String, String>,
-    /// Where an answer's state has its version, and what that counts.
+    /// Where an answer's state has its version, and whether that is a counter or a time.
     pub version: Option<(Pointer, Clock)>,
     /// Where an answer's state says `true` for a deleted record.
     pub deleted: Option<Pointer>,
@@ -166,8 +166,8 @@ impl Api {
         self.states.get(kind).unwrap_or(&self.state)
     }
 
-    /// Under `fetch = "always"`, takes from an event the right to change its row. The edge does
-    /// this, so that a replay does not depend on the config.
+    /// Under `fetch = "always"`, marks an event so that it prompts a fetch and leaves its row alone.
+    /// The edge does this and not the consumer, so that a replay does not depend on the config.
     pub fn demote(&self, envelope: &mut Envelope<'_>) {
         if self.mode == FetchMode::Always
             && self.path_for(envelope).is_some()
@@ -179,7 +179,8 @@ impl Api {
     }
 }
 
-/// A selector that points into an event's state points to the same place in an answer's.
+/// The selector as a pointer from the state's root, if it points into the state. The API's answer
+/// is assumed to have the value in the same place.
 fn inside_state(source: &SourceTable, selector: &Option<List<Template>>) -> Option<Pointer> {
     let state = source.state.as_ref().and_then(|states| states.first()).map_or("", Pointer::as_str);
     let selector = selector.as_ref()?.first()?.to_string();
