@@ -9,16 +9,18 @@ mod reader;
 mod retention;
 mod rights;
 mod settings;
+mod setup_error;
 mod topics;
 
 pub use client::{Logged, Member};
 pub use native::partition_of;
 pub use producer::{Headers, Message, Producer, Receipt};
-pub use provision::{MIN_IN_SYNC, REPLICAS, SetupError, ensure_topics, inspect_topics};
+pub use provision::{MIN_IN_SYNC, REPLICAS, ensure_topics, inspect_topics};
 pub use reader::{Bounds, Reader, headers_of};
 pub use retention::raw_retentions_ms;
 pub use rights::{Operation, Resource, Right, Role};
 pub use settings::Kafka;
+pub use setup_error::SetupError;
 pub use topics::{SEGMENT, Topic, Topics};
 
 /// A partition of a named topic.

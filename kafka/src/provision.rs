@@ -6,35 +6,16 @@ use rdkafka::admin::{
     AdminClient, AdminOptions, ConfigResource, NewPartitions, NewTopic, ResourceSpecifier,
     TopicReplication,
 };
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::{Metadata, MetadataTopic};
 
 use crate::diagnosis::diagnose;
-use crate::{Kafka, Logged, Topic, Topics};
+use crate::{Kafka, Logged, SetupError, Topic, Topics};
 
 const REACH_TIMEOUT: Duration = Duration::from_secs(3);
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 pub const REPLICAS: usize = 3;
 pub const MIN_IN_SYNC: usize = 2;
-
-#[derive(Debug, thiserror::Error)]
-pub enum SetupError {
-    /// Worth trying again.
-    #[error("Kafka is not ready: {0}")]
-    Unavailable(String),
-    /// Needs an operator.
-    #[error("{0}")]
-    Refused(String),
-}
-
-impl From<KafkaError> for SetupError {
-    fn from(error: KafkaError) -> Self {
-        match error {
-            KafkaError::ClientCreation(cause) => Self::Refused(format!("[kafka.client]: {cause}")),
-            error => Self::Unavailable(error.to_string()),
-        }
-    }
-}
 
 /// Safe to run from several processes at once. It blocks its thread while it fetches metadata.
 pub async fn ensure_topics(kafka: &Kafka) -> Result<(), SetupError> {
