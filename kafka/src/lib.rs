@@ -11,6 +11,7 @@ mod rights;
 mod settings;
 mod setup_error;
 mod topics;
+mod worker;
 
 pub use client::{Logged, Member};
 pub use native::partition_of;

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use rdkafka::{ClientConfig, TopicPartitionList};
 use tokio::sync::Notify;
 
 use crate::native::Reports;
+use crate::worker::Worker;
 use crate::{Logged, Topic, Topics, native};
 
 #[derive(Default)]
@@ -109,6 +110,7 @@ pub struct Producer {
     inner: Arc<Inner>,
     /// Its own thread for delivery reports, and what wakes that.
     server: Option<(JoinHandle<()>, Arc<Notify>)>,
+    offsets_sender: Worker,
 }
 
 struct Inner {
@@ -158,6 +160,7 @@ impl Producer {
         Ok(Self {
             inner: Arc::new(Inner { reports, client, is_dropped: AtomicBool::default() }),
             server: None,
+            offsets_sender: Worker::named("send-offsets"),
         })
     }
 
@@ -223,12 +226,10 @@ impl Producer {
         group: Arc<ConsumerGroupMetadata>,
         timeout: Duration,
     ) -> KafkaResult<()> {
-        let (inner, (reply, result)) = (self.inner.clone(), mpsc::channel());
-        std::thread::spawn(move || {
-            reply.send(inner.client.send_offsets_to_transaction(&offsets, &group, timeout))
-        });
+        let inner = self.inner.clone();
+        let send = move || inner.client.send_offsets_to_transaction(&offsets, &group, timeout);
         let silence = KafkaError::ConsumerCommit(RDKafkaErrorCode::CoordinatorNotAvailable);
-        result.recv_timeout(timeout).unwrap_or(Err(silence))
+        self.offsets_sender.run(timeout, send).unwrap_or(Err(silence))
     }
 
     pub fn abort(&self, timeout: Duration) -> KafkaResult<()> {

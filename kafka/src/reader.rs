@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::message::{BorrowedMessage, Headers, Message};
+use rdkafka::message::{BorrowedMessage, Message};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::{Kafka, Logged, Partition, native};
@@ -189,9 +189,10 @@ fn offsets(
     Ok(partitions.iter().map(|partition| answers.get(partition).copied()).collect())
 }
 
+/// Leaves out those whose names are not UTF-8, which only a foreign producer writes.
 pub fn headers_of<'a>(
     message: &'a BorrowedMessage<'_>,
 ) -> impl Iterator<Item = (&'a str, &'a [u8])> {
-    let headers = message.headers().into_iter().flat_map(Headers::iter);
-    headers.map(|header| (header.key, header.value.unwrap_or_default()))
+    native::raw_headers(message)
+        .filter_map(|(name, value)| Some((str::from_utf8(name).ok()?, value)))
 }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use rdkafka::bindings::rd_kafka_AclOperation_t as Native;
+use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::producer::{BaseProducer, Producer as _};
 
 use crate::{Kafka, Producer, SetupError, Topic, native};
 
@@ -86,7 +86,7 @@ impl Role {
 
     /// Those of its rights that the cluster denies. A missing topic has none to ask about.
     pub fn denied_rights(self, kafka: &Kafka) -> Result<Vec<Right>, SetupError> {
-        let asker: BaseProducer = kafka.admin().create()?;
+        let asker: BaseConsumer = kafka.consumer().create()?;
         let mut denied = Vec::new();
         for mut right in self.rights(kafka) {
             let granted = match &right.resource {

@@ -1,5 +1,6 @@
 //! Tests of the `hookgate` binary, on real Kafka and real PostgreSQL.
 
+mod aborts;
 mod access;
 mod authenticity;
 mod chaos;

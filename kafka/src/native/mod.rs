@@ -1,14 +1,19 @@
 //! The parts of librdkafka that its Rust wrapper does not reach.
 #![allow(unsafe_code)]
 
-mod admin;
+mod groups;
+mod headers;
 mod reports;
+mod request;
+mod topics;
 
 use std::ptr;
 
-pub(crate) use admin::{group_members, group_offsets, group_rights, topic_ids, topic_rights};
+pub(crate) use groups::{group_members, group_offsets, group_rights};
+pub(crate) use headers::raw_headers;
 use rdkafka::bindings as sys;
 pub(crate) use reports::Reports;
+pub(crate) use topics::{topic_ids, topic_rights};
 
 /// The partition that Java's producer would choose.
 pub fn partition_of(key: &[u8], partitions: i32) -> i32 {

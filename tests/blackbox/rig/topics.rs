@@ -7,7 +7,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicRe
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::message::Headers;
+use rdkafka::message::{Headers, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
@@ -122,10 +122,14 @@ impl Topics {
     }
 
     pub fn produce(&self, topic: &str, value: &str) {
+        self.produce_with(topic, value, OwnedHeaders::new());
+    }
+
+    pub fn produce_with(&self, topic: &str, value: &str, headers: OwnedHeaders) {
         let (producer, name): (FutureProducer, _) =
             (self.settings.create().unwrap(), self.name(topic));
-        block_on(producer.send(FutureRecord::to(&name).key("key").payload(value), PATIENCE))
-            .unwrap();
+        let record = FutureRecord::to(&name).key("key").payload(value).headers(headers);
+        block_on(producer.send(record, PATIENCE)).unwrap();
     }
 
     fn admin(&self) -> AdminClient<DefaultClientContext> {
