@@ -28,6 +28,7 @@ mod rig;
 mod secrecy;
 mod secure_kafka;
 mod secure_postgres;
+mod spool;
 mod subscribers;
 mod tables;
 mod toolbox;

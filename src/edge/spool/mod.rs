@@ -2,10 +2,12 @@
 
 mod drain;
 mod file;
+mod queue;
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use hookgate_core::config::Config;
@@ -13,24 +15,24 @@ use hookgate_core::source::Event;
 use hookgate_core::throttle::Throttle;
 use hookgate_kafka::Topic;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
 use super::link::Link;
 use super::metrics::Metrics;
 use super::route::Route;
 use file::{Entry, SpoolFile, lacks_space};
+use queue::{Inbox, Queue};
 
 const EXTENSION: &str = "redb";
 
-type Request = (Vec<Entry>, oneshot::Sender<bool>);
-
 pub struct Spool {
-    requests: mpsc::Sender<Request>,
+    queue: Queue,
     shared: Arc<Shared>,
 }
 
 struct Shared {
     file: Mutex<SpoolFile>,
+    /// A copy of the file's count, since its lock is held through each fsync.
+    stored_bytes: AtomicU64,
     max_bytes: u64,
     metrics: Arc<Metrics>,
     error_log: Throttle,
@@ -58,6 +60,7 @@ impl Spool {
         let max_bytes = config.edge.spool_max.as_u64();
         metrics.spool.max_bytes.set(max_bytes as i64);
         let shared = Arc::new(Shared {
+            stored_bytes: file.bytes.into(),
             file: Mutex::new(file),
             max_bytes,
             metrics: metrics.clone(),
@@ -65,15 +68,15 @@ impl Spool {
         });
         shared.report(loaded);
 
-        let (requests, inbox) = mpsc::channel();
+        let (queue, inbox) = Queue::new(config.edge.max_in_flight.as_u64());
         let (writer, drainer, link) = (shared.clone(), shared.clone(), link.clone());
         std::thread::spawn(move || writer.write_for_ever(&inbox));
         std::thread::spawn(move || drain::drain_for_ever(&drainer, &link, &directory));
-        Ok(Some(Self { requests, shared }))
+        Ok(Some(Self { queue, shared }))
     }
 
     pub fn has_room(&self) -> bool {
-        (self.shared.metrics.spool.bytes.get() as u64) < self.shared.max_bytes / 100 * 99
+        self.shared.stored_bytes.load(Relaxed) < self.shared.max_bytes / 100 * 99
     }
 
     /// Whether all the events are fsynced.
@@ -91,25 +94,28 @@ impl Spool {
                 body: event.body.to_vec(),
             }
         };
-        let (reply, kept) = oneshot::channel();
-        self.requests.send((events.iter().map(entry).collect(), reply)).is_ok()
-            && kept.await.unwrap_or(false)
+        let Some(kept) = self.queue.push(events.iter().map(entry).collect()) else {
+            let cause = "edge.max_in_flight bytes are waiting for the disk, so events are refused";
+            self.shared.note_error(&anyhow::anyhow!(cause));
+            return false;
+        };
+        kept.await.unwrap_or(false)
     }
 }
 
 impl Shared {
     /// Requests that arrive during one fsync share the next.
-    fn write_for_ever(&self, inbox: &mpsc::Receiver<Request>) {
+    fn write_for_ever(&self, inbox: &Inbox) {
         while let Ok(first) = inbox.recv() {
             let mut file = self.file.lock();
             let (mut entries, mut replies, mut bytes) = (Vec::new(), Vec::new(), file.bytes);
             let mut is_full = false;
-            for (request, reply) in [first].into_iter().chain(inbox.try_iter()) {
-                let with_it = bytes + request.iter().map(Entry::bytes).sum::<u64>();
+            for request in [first].into_iter().chain(inbox.try_iter()) {
+                let with_it = bytes + request.entries.iter().map(Entry::bytes).sum::<u64>();
                 if with_it <= self.max_bytes {
                     bytes = with_it;
-                    entries.extend(request);
-                    replies.push(reply);
+                    entries.extend(request.entries);
+                    replies.push(request.reply);
                 } else {
                     is_full = true;
                 }
@@ -122,22 +128,27 @@ impl Shared {
                 anyhow::ensure!(!is_full, "it has reached edge.spool_max, so events are refused");
                 Ok(())
             }));
-            for reply in replies {
-                let _ = reply.send(kept);
-            }
+            drop(entries);
+            replies.into_iter().for_each(|reply| reply.send(kept));
         }
     }
 
-    /// Updates the gauges, and logs an error.
+    /// Publishes the file's counts, and notes an error.
     fn report(&self, result: Result<()>) {
         let (metrics, file) = (&self.metrics.spool, self.file.lock());
+        self.stored_bytes.store(file.bytes, Relaxed);
         metrics.events.set(file.count as i64);
         metrics.bytes.set(file.bytes as i64);
         if let Err(error) = result {
-            metrics.errors.inc();
-            if self.error_log.allows() {
-                tracing::error!("spool: {error:#}");
-            }
+            self.note_error(&error);
+        }
+    }
+
+    /// Takes no lock, so that requests can call it while the disk hangs.
+    fn note_error(&self, error: &anyhow::Error) {
+        self.metrics.spool.errors.inc();
+        if self.error_log.allows() {
+            tracing::error!("spool: {error:#}");
         }
     }
 }
