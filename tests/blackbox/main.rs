@@ -35,4 +35,5 @@ mod toolbox;
 mod toolbox_mend;
 mod toolbox_retry;
 mod trace;
+mod upgrade;
 mod user_sql;

@@ -6,6 +6,7 @@ mod events;
 mod http;
 mod load;
 mod proxies;
+mod recording;
 mod server;
 mod stand_in;
 mod topics;
@@ -13,8 +14,8 @@ mod topics;
 use std::fmt::Debug;
 use std::path::PathBuf;
 use std::process::{Command, Output};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use certificates::{Authority, Identity};
@@ -24,11 +25,15 @@ use hookgate_devstack::{Kafka, KafkaOptions, Postgres, PostgresOptions, ScratchD
 pub use http::{Connection, Response};
 pub use load::Load;
 pub use proxies::Proxy;
+pub use recording::Recording;
 pub use server::Server;
 pub use stand_in::{Call, StandIn};
 pub use topics::Topics;
 
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// What runs in place of the binary that Cargo builds for tests.
+pub static BINARY: OnceLock<PathBuf> = OnceLock::new();
 
 static SHARED: LazyLock<(Services, ScratchDir)> = LazyLock::new(|| {
     let dir = ScratchDir::new().unwrap();
@@ -71,6 +76,20 @@ impl Rig {
     pub fn on(kafka: Option<&Kafka>, postgres: Option<&Postgres>, config: &str) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let prefix = format!("test{}", COUNT.fetch_add(1, Relaxed));
+        Self::with_prefix(prefix, kafka, postgres, config)
+    }
+
+    /// As `new`, with a prefix that no other test has.
+    pub fn named(prefix: &str, config: &str) -> Self {
+        Self::with_prefix(prefix.into(), None, None, config)
+    }
+
+    fn with_prefix(
+        prefix: String,
+        kafka: Option<&Kafka>,
+        postgres: Option<&Postgres>,
+        config: &str,
+    ) -> Self {
         let postgres = postgres.unwrap_or_else(|| &SHARED.0.postgres);
         Database::connect(&postgres.url()).run(&format!("create database {prefix}"));
         let brokers = kafka.unwrap_or_else(|| &SHARED.0.kafka).brokers();
@@ -169,7 +188,8 @@ impl Rig {
 }
 
 pub fn hookgate() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_hookgate"))
+    let built = option_env!("CARGO_BIN_EXE_hookgate").map(PathBuf::from);
+    Command::new(BINARY.get().or(built.as_ref()).expect("outside a test, BINARY is set"))
 }
 
 /// Waits for `actual` to give `expected`.

@@ -15,6 +15,8 @@ use super::{PATIENCE, block_on, wait_until};
 
 #[derive(Debug)]
 pub struct Message {
+    pub partition: i32,
+    pub offset: i64,
     pub key: String,
     pub value: Option<Vec<u8>>,
     pub headers: HashMap<String, String>,
@@ -97,6 +99,8 @@ impl Topics {
                     };
                     let headers = message.headers().into_iter().flat_map(Headers::iter);
                     messages.push(Message {
+                        partition: message.partition(),
+                        offset: message.offset(),
                         key: text(message.key()),
                         value: message.payload().map(<[u8]>::to_vec),
                         headers: headers
@@ -132,7 +136,7 @@ impl Topics {
         block_on(producer.send(record, PATIENCE)).unwrap();
     }
 
-    fn admin(&self) -> AdminClient<DefaultClientContext> {
+    pub(super) fn admin(&self) -> AdminClient<DefaultClientContext> {
         self.settings.create().unwrap()
     }
 
