@@ -1,5 +1,6 @@
 //! Tests of the `hookgate` binary, on real Kafka and real PostgreSQL.
 
+mod aborts;
 mod access;
 mod authenticity;
 mod chaos;
@@ -27,10 +28,12 @@ mod rig;
 mod secrecy;
 mod secure_kafka;
 mod secure_postgres;
+mod spool;
 mod subscribers;
 mod tables;
 mod toolbox;
 mod toolbox_mend;
 mod toolbox_retry;
 mod trace;
+mod upgrade;
 mod user_sql;

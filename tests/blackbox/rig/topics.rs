@@ -7,7 +7,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicRe
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::message::Headers;
+use rdkafka::message::{Headers, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
@@ -15,6 +15,8 @@ use super::{PATIENCE, block_on, wait_until};
 
 #[derive(Debug)]
 pub struct Message {
+    pub partition: i32,
+    pub offset: i64,
     pub key: String,
     pub value: Option<Vec<u8>>,
     pub headers: HashMap<String, String>,
@@ -97,6 +99,8 @@ impl Topics {
                     };
                     let headers = message.headers().into_iter().flat_map(Headers::iter);
                     messages.push(Message {
+                        partition: message.partition(),
+                        offset: message.offset(),
                         key: text(message.key()),
                         value: message.payload().map(<[u8]>::to_vec),
                         headers: headers
@@ -122,13 +126,17 @@ impl Topics {
     }
 
     pub fn produce(&self, topic: &str, value: &str) {
-        let (producer, name): (FutureProducer, _) =
-            (self.settings.create().unwrap(), self.name(topic));
-        block_on(producer.send(FutureRecord::to(&name).key("key").payload(value), PATIENCE))
-            .unwrap();
+        self.produce_with(topic, value, OwnedHeaders::new());
     }
 
-    fn admin(&self) -> AdminClient<DefaultClientContext> {
+    pub fn produce_with(&self, topic: &str, value: &str, headers: OwnedHeaders) {
+        let (producer, name): (FutureProducer, _) =
+            (self.settings.create().unwrap(), self.name(topic));
+        let record = FutureRecord::to(&name).key("key").payload(value).headers(headers);
+        block_on(producer.send(record, PATIENCE)).unwrap();
+    }
+
+    pub(super) fn admin(&self) -> AdminClient<DefaultClientContext> {
         self.settings.create().unwrap()
     }
 
