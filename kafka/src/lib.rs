@@ -8,6 +8,7 @@ mod provision;
 mod reader;
 mod retention;
 mod rights;
+mod scan;
 mod settings;
 mod topics;
 
@@ -18,6 +19,7 @@ pub use provision::{MIN_IN_SYNC, REPLICAS, SetupError, ensure_topics, inspect_to
 pub use reader::{Bounds, Reader, headers_of};
 pub use retention::raw_retentions_ms;
 pub use rights::{Operation, Resource, Right, Role};
+pub use scan::{Scan, ScanError, Span};
 pub use settings::Kafka;
 pub use topics::{SEGMENT, Topic, Topics};
 

@@ -5,7 +5,7 @@ use hookgate_core::config::SourceConfig;
 use hookgate_core::envelope::{Outcome, Shape};
 use hookgate_core::payload;
 use hookgate_core::record::Record;
-use hookgate_kafka::Topic;
+use hookgate_kafka::{Scan, Topic};
 use jiff::Timestamp;
 use rdkafka::Message;
 use serde::Serialize;
@@ -14,8 +14,8 @@ use tokio_postgres::types::Type;
 use crate::dead_letters::{Filter, Letter};
 pub use crate::diff::Difference;
 use crate::diff::differences;
+use crate::messages::{self, TopicMessage};
 pub use crate::records::Row;
-use crate::scan::{self, Entry, Scan};
 use crate::trace::Job;
 use crate::{Toolbox, time_in};
 
@@ -144,12 +144,12 @@ impl Toolbox {
     }
 
     /// Those of the events that the raw topic still has.
-    fn bodies_of(&self, source: &SourceConfig, ledger: &[Logged]) -> Result<Vec<Entry>> {
+    fn bodies_of(&self, source: &SourceConfig, ledger: &[Logged]) -> Result<Vec<TopicMessage>> {
         let mut entries = Vec::new();
         let topic = self.topics(source).name(Topic::Raw);
         for events in ledger.chunk_by(|a, b| a.partition == b.partition) {
             let (partition, kept) =
-                scan::spans(&self.reader, vec![(topic.into(), events[0].partition)])?.remove(0);
+                messages::spans(&self.reader, &[(topic.into(), events[0].partition)])?.remove(0);
             let offsets = events.iter().map(|event| event.offset);
             let offsets: Vec<_> = offsets.filter(|offset| kept.contains(offset)).collect();
             for run in offsets.chunk_by(|a, b| (0..NEAR).contains(&(b - a))) {
@@ -157,7 +157,7 @@ impl Toolbox {
                 let mut scan = Scan::new(&self.reader, &[span])?;
                 while let Some(message) = scan.next_message()? {
                     if run.contains(&message.offset()) {
-                        entries.extend(Entry::read(&message));
+                        entries.extend(TopicMessage::read(&message));
                     }
                 }
             }
@@ -167,7 +167,7 @@ impl Toolbox {
 }
 
 /// `state` is the last whole one, if it is known.
-fn step(event: Logged, entry: Option<Entry>, state: &mut Option<String>) -> Step {
+fn step(event: Logged, entry: Option<TopicMessage>, state: &mut Option<String>) -> Step {
     let change = entry.as_ref().and_then(|entry| Some(entry.envelope.event().change()?.1));
     let mut changed = None;
     if event.outcome == Outcome::Applied.name() {

@@ -7,7 +7,7 @@ use hookgate_core::envelope::Action;
 use hookgate_core::envelope::{Clock, Effect, Envelope};
 use tokio_postgres::Row;
 
-use crate::scan::Entry;
+use crate::messages::TopicMessage;
 
 const IMPORT_ID_PREFIX: &str = "hookgate:import:";
 
@@ -27,7 +27,7 @@ pub fn identify_again(
 
 /// An event on `.raw` that rows were or may be made of.
 pub struct Reading {
-    pub entry: Entry,
+    pub entry: TopicMessage,
     /// Under the ID that the ledger and the rows know it by.
     pub today: Envelope<'static>,
     /// Its ID today, if that is another.
@@ -35,7 +35,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn of(source: &SourceConfig, entry: Entry) -> Option<Self> {
+    pub fn of(source: &SourceConfig, entry: TopicMessage) -> Option<Self> {
         let (stored, action) = (entry.envelope.event(), entry.envelope.action());
         if !action.is_none_or(Action::offers_event)
             || matches!(stored.effect, Effect::Unparseable(_))
@@ -82,7 +82,7 @@ impl Reading {
 
     /// Names this message, even across a recreated topic.
     pub fn place(&self) -> String {
-        let Entry { partition, offset, envelope, .. } = &self.entry;
+        let TopicMessage { partition, offset, envelope, .. } = &self.entry;
         format!("{partition} {offset} {}", envelope.received_us)
     }
 

@@ -16,13 +16,14 @@ use hookgate_core::config::SourceConfig;
 use hookgate_core::envelope::{Action, Operation};
 use hookgate_core::order::ERASED_EPOCH;
 use hookgate_core::record::Record;
+use hookgate_kafka::{Scan, Span};
 use hookgate_store::column;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
+use crate::messages::TopicMessage;
 use crate::outbox::{CHUNK_BYTES, CHUNK_MESSAGES, Outbox};
 use crate::reading::{Reading, describe};
-use crate::scan::{Entry, Scan, Span};
 use crate::{Manner, Report, Toolbox};
 
 /// A set of record keys in 8 MiB. It may hold more than were added, which only costs needless offers.
@@ -98,11 +99,11 @@ impl Rebuild<'_> {
         &mut self,
         pass: &str,
         spans: &[Span],
-        is_wanted: impl Fn(&Entry) -> bool,
+        is_wanted: impl Fn(&TopicMessage) -> bool,
         mut each: impl AsyncFnMut(&mut Self, Reading) -> Result<()>,
     ) -> Result<()> {
         let (mut scan, mut read) = (Scan::new(&self.toolbox.reader, spans)?, 0);
-        while let Some(entry) = scan.next_entry()? {
+        while let Some(entry) = TopicMessage::next_of(&mut scan)? {
             read += 1;
             self.outbox.progress(|| format!("{pass}: {read} of {} messages", scan.length));
             if is_wanted(&entry)
@@ -150,7 +151,7 @@ impl Rebuild<'_> {
     async fn offer(&mut self, spans: &[Span]) -> Result<()> {
         let (mut chunk, mut bytes) = (Vec::new(), 0);
         // A rebuild's own messages only repeat deliveries.
-        let is_original = |entry: &Entry| entry.envelope.event_type != "hookgate.rebuild";
+        let is_original = |entry: &TopicMessage| entry.envelope.event_type != "hookgate.rebuild";
         self.each_reading("offering", spans, is_original, async |this, reading| {
             let record = reading.today.record.as_ref();
             let is_concerned = record.is_some_and(|record| this.concerned.may_hold(record));

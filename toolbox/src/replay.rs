@@ -7,10 +7,10 @@ use hookgate_core::config::SourceConfig;
 use hookgate_core::envelope::Action;
 use hookgate_core::envelope::header;
 use hookgate_core::source::Glob;
-use hookgate_kafka::Topic;
+use hookgate_kafka::{Scan, Topic};
 
+use crate::messages::{self, TopicMessage};
 use crate::outbox::Outbox;
-use crate::scan::{self, Entry, Scan};
 use crate::{Manner, Report, Toolbox, now_us};
 
 /// How far a consumer's clock may be behind an edge's.
@@ -44,12 +44,15 @@ impl Toolbox {
         );
 
         // `.events` has each event once. One may be published long after it came, so no end is safe.
-        let partitions = scan::partitions(self.topics(source), Topic::Events);
-        let spans = scan::spans_since(&self.reader, partitions, received_us.start - CLOCK_SKEW_US)?;
+        let partitions = messages::partitions(self.topics(source), Topic::Events);
+        let spans =
+            messages::spans_since(&self.reader, &partitions, received_us.start - CLOCK_SKEW_US)?;
 
         let mut outbox = Outbox::new(self, source, "replay", manner)?;
         let (mut scan, mut read) = (Scan::new(&self.reader, &spans)?, 0);
-        while let Some(Entry { mut envelope, outcome, body, .. }) = scan.next_entry()? {
+        while let Some(TopicMessage { mut envelope, outcome, body, .. }) =
+            TopicMessage::next_of(&mut scan)?
+        {
             read += 1;
             outbox.progress(|| format!("read {read} of at most {} events", scan.length));
             if received_us.contains(&envelope.received_us)

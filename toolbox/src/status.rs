@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 use hookgate_core::config::SourceConfig;
-use hookgate_kafka::Topic;
+use hookgate_kafka::{Span, Topic};
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio_postgres::types::Type;
 
-use crate::scan::{self, Span};
+use crate::messages::{self};
 use crate::{Toolbox, time_in};
 
 /// Counting stops here, so that a flood does not slow the answer.
@@ -127,7 +127,7 @@ impl Toolbox {
     }
 
     pub(crate) fn raw_spans(&self, source: &SourceConfig) -> Result<Vec<Span>> {
-        scan::spans(&self.reader, scan::partitions(self.topics(source), Topic::Raw))
+        messages::spans(&self.reader, &messages::partitions(self.topics(source), Topic::Raw))
     }
 
     /// What remains of the raw spans after all that is both stored and published.

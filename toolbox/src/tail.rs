@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use rdkafka::Message;
 use serde::Serialize;
 
-use crate::scan::{self, Entry};
+use crate::messages::{self, TopicMessage};
 use crate::timestamp;
 
 #[derive(Serialize)]
@@ -44,10 +44,11 @@ impl Tail {
         let reader = Reader::committed(&kafka)?;
         let is_wanted = |name: &String| sources.iter().any(|source| source.name == *name);
         let topics = || kafka.topics.iter().filter(|topics| is_wanted(&topics.source));
-        let partitions = topics().flat_map(|topics| scan::partitions(topics, Topic::Raw)).collect();
+        let partitions: Vec<_> =
+            topics().flat_map(|topics| messages::partitions(topics, Topic::Raw)).collect();
         let spans = match since_us {
-            Some(since_us) => scan::spans_since(&reader, partitions, since_us)?,
-            None => scan::spans(&reader, partitions)?,
+            Some(since_us) => messages::spans_since(&reader, &partitions, since_us)?,
+            None => messages::spans(&reader, &partitions)?,
         };
         reader.assign(spans.iter().map(|(partition, span)| {
             (partition, if since_us.is_some() { span.start } else { span.end })
@@ -60,7 +61,9 @@ impl Tail {
     pub fn next(&self, event_type: Option<&Glob>, record: Option<&str>) -> Result<Arrival> {
         loop {
             let Some(message) = self.reader.poll(Duration::from_secs(1))? else { continue };
-            let Some(Entry { envelope, body, .. }) = Entry::read(&message) else { continue };
+            let Some(TopicMessage { envelope, body, .. }) = TopicMessage::read(&message) else {
+                continue;
+            };
             let is_named = |name, own: &Record<'_>| own.key == name || own.id == name;
             if envelope.action().is_none()
                 && event_type.is_none_or(|pattern| pattern.matches(&envelope.event_type))

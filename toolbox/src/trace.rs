@@ -3,7 +3,7 @@
 use anyhow::Result;
 use hookgate_core::config::{FETCH_QUEUE, SourceConfig};
 use hookgate_core::envelope::{Outcome, header};
-use hookgate_kafka::Topic;
+use hookgate_kafka::{Scan, Span, Topic};
 use hookgate_store::jobs::digest as chain_of;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -11,7 +11,7 @@ use tokio_postgres::types::Type;
 
 use crate::dead_letters::{Filter, Letter};
 use crate::history::{History, Logged, Row};
-use crate::scan::{self, Entry, Scan, Span, header_of};
+use crate::messages::{self, TopicMessage, header_of};
 use crate::{Toolbox, records, time_in, timestamp};
 
 #[derive(Debug, Clone, Copy)]
@@ -114,7 +114,7 @@ impl Toolbox {
         };
 
         let partition = (self.topics(source).name(Topic::Raw).to_owned(), logged.partition);
-        let mut spans = scan::spans(&self.reader, vec![partition])?;
+        let mut spans = messages::spans(&self.reader, &[partition])?;
         spans[0].1.start = spans[0].1.start.max(logged.offset);
         let (first, mut event) = self.deliveries(source, id, spans, search)?;
         let record = logged.record_key.as_ref().and_then(|key| records::of_key(source, key));
@@ -153,7 +153,7 @@ impl Toolbox {
         id: &str,
         mut spans: Vec<Span>,
         search: i64,
-    ) -> Result<(Option<Entry>, Event)> {
+    ) -> Result<(Option<TopicMessage>, Event)> {
         let mut event = Event::new(source, id, String::new());
         event.has_all_deliveries = spans.iter().all(|(_, span)| span.end - span.start <= search);
         for (_, span) in &mut spans {
@@ -162,9 +162,9 @@ impl Toolbox {
         let (mut scan, mut first) = (Scan::new(&self.reader, &spans)?, None);
         while let Some(message) = scan.next_message()? {
             if header_of(&message, header::ID) == Some(id.as_bytes())
-                && let Some(entry) = Entry::read(&message)
+                && let Some(entry) = TopicMessage::read(&message)
             {
-                let Entry { partition, offset, .. } = entry;
+                let TopicMessage { partition, offset, .. } = entry;
                 let received_at = timestamp(entry.envelope.received_us);
                 event.deliveries.push(Delivery { partition, offset, received_at });
                 first.get_or_insert(entry);
@@ -216,7 +216,12 @@ impl Event {
     }
 }
 
-fn reason(source: &SourceConfig, event: &Logged, raw: Option<&Entry>, row: Option<&Row>) -> String {
+fn reason(
+    source: &SourceConfig,
+    event: &Logged,
+    raw: Option<&TopicMessage>,
+    row: Option<&Row>,
+) -> String {
     let version = raw.and_then(|raw| Some(raw.envelope.event().change()?.1.version));
     let version =
         version.map_or("Its version".into(), |version| format!("Its version, {version},"));
