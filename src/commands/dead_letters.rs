@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use hookgate_core::envelope::Step;
 use hookgate_toolbox::dead_letters::{Filter, WholeLetter};
 
 use crate::config_file::ConfigFile;
@@ -52,7 +53,7 @@ pub struct Which {
     letters: Vec<i64>,
     /// parse, record, fetch, table:NAME, sql:NAME or handler:NAME
     #[arg(long)]
-    step: Option<String>,
+    step: Option<Step>,
     /// An event's ID
     #[arg(long)]
     event: Option<String>,
@@ -110,11 +111,15 @@ pub async fn run(args: Args, config: &ConfigFile) -> Result<ExitCode> {
         }
         Args::Redrive(chosen) => {
             let (filter, change) = chosen.split()?;
-            change.run(config, async |it, source, how| it.redrive(source, &filter, how).await).await
+            change
+                .run(config, async |it, source, options| it.redrive(source, &filter, options).await)
+                .await
         }
         Args::Discard(chosen) => {
             let (filter, change) = chosen.split()?;
-            change.run(config, async |it, source, how| it.discard(source, &filter, how).await).await
+            change
+                .run(config, async |it, source, options| it.discard(source, &filter, options).await)
+                .await
         }
     }
 }
@@ -125,7 +130,7 @@ fn show(page: &mut Page, WholeLetter { letter, headers, body }: &WholeLetter) {
         ("source", letter.source.clone()),
         ("event", letter.event_id.clone()),
         ("record", or_dash(letter.record_key.as_ref())),
-        ("step", letter.step.clone()),
+        ("step", letter.step.to_string()),
         ("failed", time(letter.failed_at)),
         ("reason", letter.reason.clone()),
     ]);

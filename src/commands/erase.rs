@@ -21,6 +21,8 @@ pub async fn run(
     config: &ConfigFile,
 ) -> anyhow::Result<ExitCode> {
     change
-        .run(config, async |it, source, how| it.erase(source, record.trim(), unseen, how).await)
+        .run(config, async |it, source, options| {
+            it.erase(source, record.trim(), unseen, options).await
+        })
         .await
 }

@@ -17,6 +17,7 @@ mod send;
 mod status;
 mod tail;
 mod trace;
+mod waiting;
 
 use std::process::ExitCode;
 
@@ -32,12 +33,14 @@ pub enum Command {
     Migrate(migrate::Args),
     /// Validate the config, each connection and its rights, without changing anything
     Check(check::Args),
-    /// Show each source's lag, outcomes, dead letters and jobs, and why it is paused
+    /// Show each source's lag, outcomes, dead letters and jobs, and why it makes no progress
     Status(status::Args),
     /// Follow deliveries as they arrive
     Tail(tail::Args),
     /// Show what became of an event, or the history of a record
     Trace(trace::Args),
+    /// List the rows that wait for other rows, what for and since when
+    Waiting(waiting::Args),
     /// List, show, redrive or discard what could not be applied
     #[command(subcommand)]
     DeadLetters(dead_letters::Args),
@@ -71,6 +74,7 @@ impl Command {
             Self::Status(args) => status::run(args, config).await,
             Self::Tail(args) => tail::run(args, config).await,
             Self::Trace(args) => trace::run(args, config).await,
+            Self::Waiting(args) => waiting::run(args, config).await,
             Self::DeadLetters(args) => dead_letters::run(args, config).await,
             Self::Replay(args) => replay::run(args, config).await,
             Self::Rebuild(args) => rebuild::run(args, config).await,

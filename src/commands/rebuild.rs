@@ -6,5 +6,7 @@ use crate::config_file::ConfigFile;
 use crate::operator::Change;
 
 pub async fn run(change: Change, config: &ConfigFile) -> anyhow::Result<ExitCode> {
-    change.run(config, async |toolbox, source, manner| toolbox.rebuild(source, manner).await).await
+    change
+        .run(config, async |toolbox, source, options| toolbox.rebuild(source, options).await)
+        .await
 }

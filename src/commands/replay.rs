@@ -32,5 +32,5 @@ pub async fn run(args: Args, config: &ConfigFile) -> anyhow::Result<ExitCode> {
     let Args { handler, since, until, event_type, label, change } = args;
     let received_us = since..until.unwrap_or(jiff::Timestamp::now().as_microsecond());
     let replay = Replay { handler, received_us, event_type: event_type.map(Into::into), label };
-    change.run(config, async |it, source, manner| it.replay(source, replay, manner).await).await
+    change.run(config, async |it, source, options| it.replay(source, replay, options).await).await
 }

@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
-use hookgate_toolbox::history::{Difference, History, Step};
-use hookgate_toolbox::trace::{Bounds, Event, Job};
+use hookgate_toolbox::history::{Difference, History, HistoryEvent, UnfinishedJob};
+use hookgate_toolbox::trace::{Bounds, Event};
+use hookgate_toolbox::waiting::WaitingRow;
 
 use crate::config_file::ConfigFile;
 use crate::operator::page::{Page, or_dash, time};
@@ -53,6 +54,7 @@ fn event(page: &mut Page, event: &Event) {
         ]);
     }
     fields.push(("reason", event.reason.clone()));
+    fields.extend(event.waiting_rows.iter().map(waiting));
     page.fields(fields);
     let deliveries = event.deliveries.iter();
     page.table(
@@ -85,8 +87,9 @@ fn record(page: &mut Page, history: &History) {
             fields.push(("made by", format!("{} at {}", row.event_id, time(row.updated_at))));
         }
     }
+    fields.extend(history.waiting_rows.iter().map(waiting));
     page.fields(fields);
-    let row = |Step { event, version, shape, differences }: &Step| {
+    let row = |HistoryEvent { event, version, shape, differences }: &HistoryEvent| {
         let describe = |Difference { pointer, before, after }: &Difference| match before {
             Some(before) => format!("{pointer}: {before} → {}", or_dash(after.as_ref())),
             None => format!("{pointer}: {}", or_dash(after.as_ref())),
@@ -119,8 +122,12 @@ fn record(page: &mut Page, history: &History) {
     }
 }
 
-fn jobs(page: &mut Page, jobs: &[Job]) {
-    let row = |Job { queue, event_id, attempts, run_at, last_error }: &Job| {
+fn waiting(WaitingRow { table, awaits, since, .. }: &WaitingRow) -> (&'static str, String) {
+    ("waits", format!("in {table} since {}, for {awaits}", time(*since)))
+}
+
+fn jobs(page: &mut Page, jobs: &[UnfinishedJob]) {
+    let row = |UnfinishedJob { queue, event_id, attempts, run_at, last_error }: &UnfinishedJob| {
         let next = run_at.map_or("after an earlier job".into(), time);
         [queue.clone(), event_id.clone(), attempts.to_string(), next, or_dash(last_error.as_ref())]
     };

@@ -47,15 +47,20 @@ function bars(counts) {
 function sourceCard(source) {
   const outcomes = Object.entries(source.outcomes).map(([name, count]) => [tag(name), ` ${number(count)} `]);
   const failing = source.queues.filter((queue) => queue.last_error);
+  const { paused, stalled, waiting_rows: waiting } = source;
   return card(
-    [source.name, " ", tag(source.paused ? "paused" : "active")],
-    source.paused && problem(source.paused),
+    [source.name, " ", tag(paused ? "paused" : (stalled?.cause ?? "active"))],
+    paused && problem(paused),
+    stalled && stalled.cause !== "paused" && problem(stalled.reason),
     failing.map((queue) => problem(`Retrying calls of ${queue.name}: ${queue.last_error}`)),
     facts({
+      ...(stalled && { "Stalled since (UTC)": time(stalled.since) }),
       Lag: number(source.lag),
       "Last event (UTC)": [time(source.last_event_at), " ", source.last_event_id && traceLink(source.last_event_id, source.name)],
       "Dead letters": link(number(source.dead_letters), { view: "letters", source: source.name }),
       Jobs: number(source.queues.reduce((sum, queue) => sum + queue.waiting, 0)),
+      "Waiting rows": number(waiting.count),
+      ...(waiting.oldest_since && { "Oldest waits since (UTC)": time(waiting.oldest_since) }),
       "Last 24 hours": outcomes.length ? outcomes : "–",
     }),
     bars(source.per_minute),
@@ -70,9 +75,11 @@ const letterTable = (letters) =>
     ]),
   );
 
-function unfinished({ jobs, dead_letters }) {
+function unfinished({ jobs, dead_letters, waiting_rows }) {
   const row = (job) => [job.queue, job.event_id, job.attempts, job.run_at ? time(job.run_at) : "after an earlier job", job.last_error];
+  const waiting = (one) => [one.table, time(one.since), one.awaits];
   return [
+    titled("Waiting rows", table(["Table", "Since (UTC)", "Waits for"], waiting_rows.map(waiting))),
     titled("Jobs", table(["Queue", "Event", "Attempts", "Next (UTC)", "Last error"], jobs.map(row))),
     titled("Dead letters", letterTable(dead_letters)),
   ];

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hookgate_core::config::{Config, Period, SourceConfig};
 use hookgate_core::source::{Unit, parse_time};
-use hookgate_toolbox::{Manner, Report, Toolbox};
+use hookgate_toolbox::{Report, RunOptions, Toolbox};
 use serde::Serialize;
 
 use crate::config_file::ConfigFile;
@@ -101,11 +101,12 @@ impl Change {
     pub async fn run(
         &self,
         config: &ConfigFile,
-        operate: impl AsyncFnOnce(&Toolbox, &SourceConfig, Manner) -> Result<Report>,
+        operate: impl AsyncFnOnce(&Toolbox, &SourceConfig, RunOptions) -> Result<Report>,
     ) -> Result<ExitCode> {
         let toolbox = open(config).await?;
-        let manner = Manner { dry_run: self.dry_run, patience: Duration::from_secs(self.wait) };
+        let options =
+            RunOptions { dry_run: self.dry_run, patience: Duration::from_secs(self.wait) };
         let source = find_source(&toolbox.config, &self.source)?;
-        self.output.report(&operate(toolbox, source, manner).await?)
+        self.output.report(&operate(toolbox, source, options).await?)
     }
 }

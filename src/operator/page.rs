@@ -57,7 +57,8 @@ impl Page {
     pub fn letters(&mut self, letters: &[Letter]) {
         let row = |letter: &Letter| {
             let Letter { id, source, event_id, step, reason, failed_at, .. } = letter;
-            [&id.to_string(), &time(*failed_at), source, event_id, step, reason].map(Into::into)
+            [&id.to_string(), &time(*failed_at), source, event_id, &step.to_string(), reason]
+                .map(Into::into)
         };
         self.table(
             ["LETTER", "FAILED", "SOURCE", "EVENT", "STEP", "REASON"],

@@ -4,6 +4,7 @@ mod db;
 mod error;
 mod insert;
 pub mod jobs;
+pub mod queries;
 mod schema;
 mod settings;
 mod shared_db;

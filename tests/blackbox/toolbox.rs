@@ -54,7 +54,16 @@ impl Rig {
 
     /// Copies hookgate's tables and those of `working_rig`, and returns the SQL that restores them.
     pub fn back_up(&self) -> String {
-        let own = ["offsets", "events", "records", "dead_letters", "jobs", "table_fills"];
+        let own = [
+            "offsets",
+            "events",
+            "records",
+            "dead_letters",
+            "jobs",
+            "table_fills",
+            "waiting_rows",
+            "additions",
+        ];
         let tables = own.map(|table| format!("hookgate.{table}")).into_iter();
         let mut restore = String::new();
         for (index, table) in tables.chain(["customers".into(), "audit".into()]).enumerate() {

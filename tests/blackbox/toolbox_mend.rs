@@ -196,7 +196,7 @@ fn an_erased_record_stays_erased_through_late_events_replays_and_restores() {
 }
 
 #[test]
-fn an_erasure_that_a_table_refuses_says_so_and_is_finished_by_a_redrive() {
+fn an_erasure_that_a_foreign_key_holds_back_says_so_and_finishes_by_itself() {
     let rig = working_rig(&StandIn::accepting());
     let (edge, _consumer) = (rig.edge(), rig.consumer());
     edge.deliver([Event::update("a", 1)]);
@@ -204,11 +204,32 @@ fn an_erasure_that_a_table_refuses_says_so_and_is_finished_by_a_redrive() {
     rig.rows(
         "create table orders (customer text references customers); insert into orders values ('a')",
     );
-    rig.text("erase a --source crm", 1);
+    let said = rig.text("erase a --source crm", 1);
+    assert!(said.contains("still in customers"), "{said}");
+    assert!(said.contains("waits for no row of orders with (customer) = (a)"), "{said}");
     assert_eq!(rig.rows("select state from hookgate.records"), ["null"]);
-    assert_eq!(rig.rows("select step from hookgate.dead_letters"), ["table:customers"]);
+    assert_eq!(rig.rows("select step from hookgate.dead_letters"), [""; 0]);
+    assert_eq!(rig.json("erase a --source crm", 1)["waiting_rows"], 1);
 
     rig.rows("delete from orders");
+    rig.until_rows("select id from customers union all select id from hookgate.waiting_rows", &[]);
+    rig.text("erase a --source crm", 0);
+}
+
+#[test]
+fn an_erasure_that_a_trigger_refuses_says_so_and_is_finished_by_a_redrive() {
+    let rig = working_rig(&StandIn::accepting());
+    let (edge, _consumer) = (rig.edge(), rig.consumer());
+    edge.deliver([Event::update("a", 1)]);
+    rig.finish_jobs("crm");
+    rig.rows(
+        "create function refuse() returns trigger language plpgsql as $$begin raise 'no'; end$$;
+         create trigger keep before delete on customers for each row execute function refuse()",
+    );
+    assert_eq!(rig.json("erase a --source crm", 1)["tables_refusing"], 1);
+    assert_eq!(rig.rows("select step from hookgate.dead_letters"), ["table:customers"]);
+
+    rig.rows("drop trigger keep on customers");
     rig.text("dead-letters redrive --source crm --all", 0);
     assert_eq!(
         rig.rows("select from customers union all select from hookgate.dead_letters").len(),

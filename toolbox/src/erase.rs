@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result, bail};
 use hookgate_core::config::SourceConfig;
-use hookgate_core::envelope::Envelope;
-use hookgate_core::envelope::{Action, Operation};
+use hookgate_core::envelope::{Action, Envelope, Operation};
+use hookgate_core::record::Record;
 use hookgate_kafka::SEGMENT;
 
-use crate::dead_letters::Filter;
-use crate::outbox::Outbox;
-use crate::{Manner, Report, Toolbox, now_us, records, timestamp};
+use crate::outbox::{Outbox, RunOptions};
+use crate::report::Report;
+use crate::waiting::WaitingRow;
+use crate::{Toolbox, now_us, records, timestamp};
 
 impl Toolbox {
     /// `text` is the record's key, or an ID that one record alone has. `unseen` allows a key of
@@ -18,7 +19,7 @@ impl Toolbox {
         source: &SourceConfig,
         text: &str,
         unseen: bool,
-        manner: Manner,
+        options: RunOptions,
     ) -> Result<Report> {
         let record = match &self.find_records(source, text).await?[..] {
             [record] => record.clone(),
@@ -36,29 +37,22 @@ impl Toolbox {
         let row = self.row(source, &record).await?;
         let key = record.key.to_string();
 
-        let mut outbox = Outbox::new(self, source, "erase", manner)?;
+        let mut outbox = Outbox::new(self, source, "erase", options)?;
         let id = Operation::id("erase", &[&key]);
-        let mut event = Envelope { record: Some(record), ..outbox.bare_event(&id) };
+        let mut event = Envelope { record: Some(record.clone()), ..outbox.bare_event(&id) };
         if let Some(row) = row {
-            // It says which tables may hold the record, even to a database that has lost the row.
+            // Tables choose their records by event type, and a restored database may lack the row
+            // that has it.
             event.event_type = row.event_type.into();
         }
         outbox.send(&[&key], Action::Erase, event, Vec::new()).await?;
         let is_applied = outbox.settle().await?;
 
         let mut report = outbox.report;
-        let filter = Filter {
-            source: Some(source.name.clone()),
-            record: Some(key.clone()),
-            ..Filter::default()
-        };
-        let letters = self.dead_letters(&filter, 1000).await?;
         if is_applied {
-            let why = "A table refused to delete the record's row. Mend the reason that \
-                       `hookgate dead-letters list` gives, and redrive that letter.";
-            report.fall_short("tables_refusing", letters.len() as u64, why);
+            self.report_rows_left(source, &record, &mut report).await?;
         }
-        // Duplicates are in no ledger, so the last bytes may be from just now.
+        // Counted from now: a duplicate may have just arrived, and the ledger would not show it.
         let gone = timestamp(now_us() + (source.retention + SEGMENT).as_micros() as i64);
         report.notes.push(format!(
             "Kafka's retention and compaction remove the last bytes of {key} by {}, unless more \
@@ -66,5 +60,27 @@ impl Toolbox {
             gone.strftime("%F %R UTC")
         ));
         Ok(report)
+    }
+
+    /// Says which mapped tables still have the erased record's row, and why.
+    async fn report_rows_left(
+        &self,
+        source: &SourceConfig,
+        record: &Record<'_>,
+        report: &mut Report,
+    ) -> Result<()> {
+        for WaitingRow { table, awaits, .. } in self.waiting_rows_of(source, record).await? {
+            report.complete = false;
+            report.count("waiting_rows", 1);
+            report.notes.push(format!(
+                "The record's row is still in {table}. Its removal waits for {awaits}, and then \
+                 happens by itself."
+            ));
+        }
+        let letters = self.letters_of_record(source, &record.key, 1000).await?;
+        let why = "A table refused to delete the record's row. Mend the reason that \
+                   `hookgate dead-letters list` gives, and redrive that letter.";
+        report.fall_short("tables_refusing", letters.len() as u64, why);
+        Ok(())
     }
 }

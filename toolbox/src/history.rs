@@ -6,53 +6,27 @@ use hookgate_core::envelope::{Outcome, Shape};
 use hookgate_core::payload;
 use hookgate_core::record::Record;
 use hookgate_kafka::{Scan, Topic};
-use jiff::Timestamp;
+pub use hookgate_store::queries::jobs::UnfinishedJob;
+use hookgate_store::queries::ledger::LedgerEvent;
+use hookgate_store::queries::records::RecordRow;
+use hookgate_store::queries::{jobs, ledger};
 use rdkafka::Message;
 use serde::Serialize;
-use tokio_postgres::types::Type;
 
-use crate::dead_letters::{Filter, Letter};
+use crate::Toolbox;
+use crate::dead_letters::Letter;
 pub use crate::diff::Difference;
 use crate::diff::differences;
 use crate::messages::{self, TopicMessage};
-pub use crate::records::Row;
-use crate::trace::Job;
-use crate::{Toolbox, time_in};
+use crate::waiting::WaitingRow;
 
-/// Reading through this many messages costs less than a new fetch.
+/// Events this near each other are read in one scan, which costs less than starting another.
 const NEAR: i64 = 1000;
 
-/// A row of the ledger.
 #[derive(Serialize)]
-pub struct Logged {
-    pub id: String,
-    #[serde(rename = "type")]
-    pub event_type: String,
-    pub record_key: Option<String>,
-    pub outcome: String,
-    pub received_at: Timestamp,
-    pub partition: i32,
-    pub offset: i64,
-}
-
-impl Logged {
-    pub(crate) fn of(row: &tokio_postgres::Row) -> Self {
-        Self {
-            id: row.get("id"),
-            event_type: row.get("type"),
-            record_key: row.get("record_key"),
-            outcome: row.get("outcome"),
-            received_at: time_in(row, "received_at"),
-            partition: row.get("raw_partition"),
-            offset: row.get("raw_offset"),
-        }
-    }
-}
-
-#[derive(Serialize)]
-pub struct Step {
+pub struct HistoryEvent {
     #[serde(flatten)]
-    pub event: Logged,
+    pub event: LedgerEvent,
     /// `None` if the event has none, or has left the raw topic.
     pub version: Option<String>,
     pub shape: Option<&'static str>,
@@ -64,46 +38,16 @@ pub struct Step {
 pub struct History {
     pub source: String,
     pub key: String,
-    pub row: Option<Row>,
+    pub row: Option<RecordRow>,
     /// The latest events, oldest first.
-    pub events: Vec<Step>,
+    pub events: Vec<HistoryEvent>,
     pub has_earlier_events: bool,
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<UnfinishedJob>,
     pub dead_letters: Vec<Letter>,
+    pub waiting_rows: Vec<WaitingRow>,
 }
 
 impl Toolbox {
-    /// The record's latest events, newest first.
-    pub(crate) async fn ledger_of(
-        &self,
-        source: &SourceConfig,
-        record: &Record<'_>,
-        limit: i64,
-    ) -> Result<Vec<Logged>> {
-        // It hops through the index from day to day. The concatenation keeps the planner from the
-        // primary key, which would read the whole source.
-        let sql = "with recursive indexed as not materialized (
-                       select *, date(received_at at time zone 'UTC') as day from hookgate.events
-                       where record_key is not null
-                   ), days (day) as (
-                       (select day from indexed order by day limit 1)
-                       union all
-                       select n.day from days d,
-                           lateral (select day from indexed where day > d.day order by day limit 1) n
-                   )
-                   select e.* from days d, lateral (
-                       select * from indexed where day = d.day and hashtext(record_key) = hashtext($2)
-                          and record_key = $2 and source || '' = $1
-                       order by received_at desc limit $3) e
-                   order by received_at desc limit $3";
-        let params = [
-            (&source.name as _, Type::TEXT),
-            (&record.key as _, Type::TEXT),
-            (&limit as _, Type::INT8),
-        ];
-        Ok(self.db.query(sql, &params).await?.iter().map(Logged::of).collect())
-    }
-
     pub(crate) async fn history(
         &self,
         source: &SourceConfig,
@@ -111,41 +55,43 @@ impl Toolbox {
         limit: usize,
     ) -> Result<History> {
         let row = self.row(source, record).await?;
-        let mut ledger = self.ledger_of(source, record, limit as i64 + 1).await?;
+        let mut ledger =
+            ledger::of_record(&self.db, &source.name, &record.key, limit as i64 + 1).await?;
         let has_earlier_events = ledger.len() > limit;
         ledger.truncate(limit);
         ledger.reverse();
+        // Offsets give the order in which events were applied; the edges' clocks may differ.
         if ledger.iter().all(|event| event.offset >= 0 && event.partition == ledger[0].partition) {
             ledger.sort_by_key(|event| event.offset);
         }
         let is_erased = row.as_ref().is_some_and(|row| row.erased);
-        let mut entries = if is_erased { Vec::new() } else { self.bodies_of(source, &ledger)? };
+        let mut bodies = if is_erased { Vec::new() } else { self.bodies_of(source, &ledger)? };
 
         let mut state = (!has_earlier_events).then(|| "{}".to_owned());
         let mut events = Vec::new();
         for event in ledger {
-            let at = entries.iter().position(|entry| entry.envelope.event_id == event.id);
-            events.push(step(event, at.map(|at| entries.swap_remove(at)), &mut state));
+            let at = bodies.iter().position(|message| message.envelope.event_id == event.id);
+            events.push(describe(event, at.map(|at| bodies.swap_remove(at)), &mut state));
         }
-        let filter = Filter {
-            source: Some(source.name.clone()),
-            record: Some(record.key.to_string()),
-            ..Filter::default()
-        };
         Ok(History {
             source: source.name.clone(),
             key: record.key.to_string(),
             row,
             events,
             has_earlier_events,
-            jobs: self.jobs(source, &record.key, None).await?,
-            dead_letters: self.dead_letters(&filter, limit as i64).await?,
+            jobs: jobs::of_key(&self.db, source, &record.key, None).await?,
+            dead_letters: self.letters_of_record(source, &record.key, limit as i64).await?,
+            waiting_rows: self.waiting_rows_of(source, record).await?,
         })
     }
 
     /// Those of the events that the raw topic still has.
-    fn bodies_of(&self, source: &SourceConfig, ledger: &[Logged]) -> Result<Vec<TopicMessage>> {
-        let mut entries = Vec::new();
+    fn bodies_of(
+        &self,
+        source: &SourceConfig,
+        ledger: &[LedgerEvent],
+    ) -> Result<Vec<TopicMessage>> {
+        let mut bodies = Vec::new();
         let topic = self.topics(source).name(Topic::Raw);
         for events in ledger.chunk_by(|a, b| a.partition == b.partition) {
             let (partition, kept) =
@@ -157,30 +103,34 @@ impl Toolbox {
                 let mut scan = Scan::new(&self.reader, &[span])?;
                 while let Some(message) = scan.next_message()? {
                     if run.contains(&message.offset()) {
-                        entries.extend(TopicMessage::read(&message));
+                        bodies.extend(TopicMessage::read(&message));
                     }
                 }
             }
         }
-        Ok(entries)
+        Ok(bodies)
     }
 }
 
-/// `state` is the last whole one, if it is known.
-fn step(event: Logged, entry: Option<TopicMessage>, state: &mut Option<String>) -> Step {
-    let change = entry.as_ref().and_then(|entry| Some(entry.envelope.event().change()?.1));
+/// `state` is the record's whole state before the event, if that is known, and becomes the one after.
+fn describe(
+    event: LedgerEvent,
+    message: Option<TopicMessage>,
+    state: &mut Option<String>,
+) -> HistoryEvent {
+    let change = message.as_ref().and_then(|message| Some(message.envelope.event().change()?.1));
     let mut changed = None;
     if event.outcome == Outcome::Applied.name() {
-        let new = entry.as_ref().zip(change).and_then(|(entry, change)| match change.shape {
+        let new = message.as_ref().zip(change).and_then(|(message, change)| match change.shape {
             Shape::Delete => Some("{}".to_owned()),
-            _ => Some(payload::read(&change.locator, &entry.body).ok()?.state.into_owned()),
+            _ => Some(payload::read(&change.locator, &message.body).ok()?.state.into_owned()),
         });
         let is_partial = change.is_some_and(|change| change.shape == Shape::Partial);
         let before = if is_partial { Some("{}") } else { state.as_deref() };
         changed = before.zip(new.as_deref()).map(|(before, after)| differences(before, after));
         *state = new.filter(|_| !is_partial);
     }
-    Step {
+    HistoryEvent {
         event,
         version: change.map(|change| change.version.to_string()),
         shape: change.map(|change| change.shape.name()),

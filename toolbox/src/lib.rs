@@ -3,11 +3,12 @@
 //! Queries read Postgres and Kafka. Operations write to neither table nor published topic: they put
 //! messages on `.raw`, and the consumers apply them. Calls to Kafka block their thread.
 
+mod backlog;
 pub mod dead_letters;
 mod diff;
 mod erase;
 pub mod history;
-mod import;
+pub mod import;
 mod messages;
 mod outbox;
 mod reading;
@@ -15,22 +16,23 @@ mod rebuild;
 mod records;
 mod redrive;
 pub mod replay;
+mod report;
 pub mod status;
 pub mod tail;
 pub mod trace;
-
-use std::time::SystemTime;
+pub mod waiting;
 
 use anyhow::{Result, ensure};
 use hookgate_core::config::{Config, SourceConfig};
 use hookgate_kafka::{Kafka, Reader, Topics};
-use hookgate_store::{Db, Postgres, micros_of};
+use hookgate_store::{Db, Postgres, is_current};
 use jiff::Timestamp;
-pub use outbox::{Manner, Report};
+pub use outbox::RunOptions;
+pub use report::Report;
 
 pub struct Toolbox {
     pub config: Config,
-    pub db: Db,
+    db: Db,
     kafka: Kafka,
     reader: Reader,
 }
@@ -41,10 +43,10 @@ impl Toolbox {
         // First, so that it connects while Postgres does.
         let reader = Reader::for_lookups(&kafka)?;
         let db = Postgres::new(&config)?.connect("hookgate toolbox").await?;
-        let sql = "select from pg_tables where schemaname = 'hookgate' and tablename = 'tallies'";
         ensure!(
-            !db.query(sql, &[]).await?.is_empty(),
-            "this database lacks hookgate's tables; start a consumer or run `hookgate migrate`"
+            is_current(&db).await?,
+            "this database lacks hookgate's tables, or has those of an older version; start a \
+             consumer of this version or run `hookgate migrate`"
         );
         Ok(Self { config, db, kafka, reader })
     }
@@ -55,14 +57,14 @@ impl Toolbox {
     }
 }
 
+fn names_of<'a>(sources: &[&'a SourceConfig]) -> Vec<&'a str> {
+    sources.iter().map(|source| &source.name[..]).collect()
+}
+
 fn now_us() -> i64 {
-    micros_of(SystemTime::now())
+    Timestamp::now().as_microsecond()
 }
 
 fn timestamp(unix_us: i64) -> Timestamp {
     Timestamp::from_microsecond(unix_us).unwrap_or_default()
-}
-
-fn time_in(row: &tokio_postgres::Row, column: &str) -> Timestamp {
-    timestamp(micros_of(row.get(column)))
 }

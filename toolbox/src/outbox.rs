@@ -1,57 +1,27 @@
 //! Puts one command's operations on `.raw`, and waits until the consumers have applied them.
 
-use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use hookgate_core::config::SourceConfig;
-use hookgate_core::envelope::{Action, Operation};
-use hookgate_core::envelope::{Effect, Envelope};
+use hookgate_core::envelope::{Action, Effect, Envelope, Operation};
 use hookgate_kafka::{Message, Producer, Receipt, Topics};
-use hookgate_store::column;
-use serde::Serialize;
-use tokio_postgres::types::Type;
+use hookgate_store::queries::ledger;
 
-use crate::{Toolbox, now_us};
+use crate::report::Report;
+use crate::{Toolbox, backlog, now_us};
 
 pub const CHUNK_MESSAGES: usize = 4096;
 pub const CHUNK_BYTES: usize = 8 << 20;
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
+/// What every command that changes data takes.
 #[derive(Debug, Clone, Copy)]
-pub struct Manner {
+pub struct RunOptions {
     pub dry_run: bool,
     /// How long to wait for consumers that make no progress.
     pub patience: Duration,
-}
-
-/// What a command did, or in a dry run would do.
-#[derive(Debug, Default, Serialize)]
-pub struct Report {
-    pub dry_run: bool,
-    /// Nothing is left to wait for or to mend.
-    pub complete: bool,
-    #[serde(flatten)]
-    pub counts: BTreeMap<&'static str, u64>,
-    pub notes: Vec<String>,
-}
-
-impl Report {
-    pub fn count(&mut self, name: &'static str, more: u64) {
-        *self.counts.entry(name).or_default() += more;
-    }
-
-    /// Counts what could not be done, and says why, once.
-    pub(crate) fn fall_short(&mut self, name: &'static str, more: u64, why: &str) {
-        if more > 0 {
-            self.complete = false;
-            if !self.counts.contains_key(name) {
-                self.notes.push(why.to_owned());
-            }
-            self.count(name, more);
-        }
-    }
 }
 
 pub struct Outbox<'a> {
@@ -74,7 +44,7 @@ impl<'a> Outbox<'a> {
         toolbox: &'a Toolbox,
         source: &'a SourceConfig,
         command: &'static str,
-        Manner { dry_run, patience }: Manner,
+        RunOptions { dry_run, patience }: RunOptions,
     ) -> Result<Self> {
         let topics = toolbox.topics(source);
         let queue_bytes = 4 * (CHUNK_BYTES + topics.max_message_bytes());
@@ -113,7 +83,7 @@ impl<'a> Outbox<'a> {
         self.send_as(event_id.into(), Action::Remember, self.bare_event(event_id), Vec::new()).await
     }
 
-    /// For an operation that is about no provider's event.
+    /// A stand-in event, for an operation that does not concern one that a provider sent.
     pub fn bare_event(&self, id: &str) -> Envelope<'static> {
         Envelope {
             event_id: id.to_owned().into(),
@@ -145,18 +115,14 @@ impl<'a> Outbox<'a> {
         Ok(())
     }
 
-    /// Sends those of the chunk that the ledger lacks, once the last chunk is confirmed.
+    /// Sends the messages that the ledger lacks, once Kafka has confirmed the chunk before.
     async fn flush(&mut self) -> Result<()> {
-        let sql = "select k.id from unnest($2) k (id), lateral (select from hookgate.events e
-                   where (e.source, e.id) = ($1, k.id) limit 1) e";
         let chunk = std::mem::take(&mut self.chunk);
-        let ids = column(&chunk, |(envelope, _)| &envelope.event_id);
-        let params = [(&self.source.name as _, Type::TEXT), (&ids as _, Type::TEXT_ARRAY)];
-        let known = self.toolbox.db.query(sql, &params).await?;
-        let known: HashSet<&str> = known.iter().map(|row| row.get(0)).collect();
+        let ids: Vec<_> = chunk.iter().map(|(envelope, _)| &*envelope.event_id).collect();
+        let known = ledger::find(&self.toolbox.db, &self.source.name, &ids).await?;
         self.confirm().await?;
-        for (envelope, body) in &chunk {
-            let is_known = known.contains(&*envelope.event_id);
+        for ((envelope, body), known) in chunk.iter().zip(known) {
+            let is_known = known.is_some();
             self.report.count(if is_known { "already_done" } else { "sent" }, 1);
             if let Some(producer) = self.producer.as_ref().filter(|_| !is_known) {
                 producer.send(Message::raw(self.topics, envelope, body), &self.in_flight);
@@ -199,11 +165,11 @@ impl<'a> Outbox<'a> {
         if self.report.dry_run || self.report.counts["sent"] == 0 {
             return Ok(0);
         }
-        let ends = self.toolbox.raw_spans(self.source)?;
+        let ends = self.toolbox.raw_spans(&[self.source])?;
         let (mut least, mut moved) = (i64::MAX, Instant::now());
         loop {
-            let waiting = self.toolbox.unapplied(self.source, ends.clone()).await?;
-            let lag: i64 = waiting.iter().map(|(_, span)| span.end - span.start).sum();
+            let left = self.toolbox.unapplied(&[self.source], ends.clone()).await?;
+            let lag = backlog::length(&left);
             if lag < least {
                 (least, moved) = (lag, Instant::now());
             }

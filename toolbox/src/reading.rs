@@ -3,9 +3,8 @@
 use std::cmp::Ordering;
 
 use hookgate_core::config::SourceConfig;
-use hookgate_core::envelope::Action;
-use hookgate_core::envelope::{Clock, Effect, Envelope};
-use tokio_postgres::Row;
+use hookgate_core::envelope::{Action, Clock, Effect, Envelope};
+use hookgate_store::queries::records::RowVersion;
 
 use crate::messages::TopicMessage;
 
@@ -25,34 +24,35 @@ pub fn identify_again(
     Some(again.envelope)
 }
 
-/// An event on `.raw` that rows were or may be made of.
+/// An event on `.raw` that has made a row, or may make one.
 pub struct Reading {
-    pub entry: TopicMessage,
-    /// Under the ID that the ledger and the rows know it by.
+    pub message: TopicMessage,
+    /// As today's config reads it, but with the event ID that the ledger and the rows know.
     pub today: Envelope<'static>,
     /// Its ID today, if that is another.
     pub new_id: Option<String>,
 }
 
 impl Reading {
-    pub fn of(source: &SourceConfig, entry: TopicMessage) -> Option<Self> {
-        let (stored, action) = (entry.envelope.event(), entry.envelope.action());
+    pub fn of(source: &SourceConfig, message: TopicMessage) -> Option<Self> {
+        let (stored, action) = (message.envelope.event(), message.envelope.action());
         if !action.is_none_or(Action::offers_event)
             || matches!(stored.effect, Effect::Unparseable(_))
         {
             return None;
         }
-        let mut today = identify_again(source, stored, &entry.body)?;
+        let mut today = identify_again(source, stored, &message.body)?;
         let id = std::mem::replace(&mut today.event_id, stored.event_id.clone());
         let new_id = (id != stored.event_id && action.is_none()).then(|| id.into_owned());
-        Some(Self { entry, today, new_id })
+        Some(Self { message, today, new_id })
     }
 
     pub fn stored(&self) -> &Envelope<'static> {
-        self.entry.envelope.event()
+        self.message.envelope.event()
     }
 
-    /// A config that finds nothing in an event is more likely wrong than the row is.
+    /// It once changed a row, and today's config finds no change in it. Such a config is more
+    /// likely wrong than the row is.
     pub fn is_unreadable(&self) -> bool {
         self.stored().change().is_some() && self.today.change().is_none()
     }
@@ -61,7 +61,7 @@ impl Reading {
         !self.is_unreadable() && self.stored().change() != self.today.change()
     }
 
-    /// Whether it may be in the row of a record that is not its own.
+    /// Whether it was filed under the wrong record, whose row may hold its state.
     pub fn has_moved(&self) -> bool {
         self.is_misread() && self.stored().change().is_some() && self.changes_record()
     }
@@ -70,19 +70,19 @@ impl Reading {
         self.stored().record != self.today.record
     }
 
-    /// Only spares the consumers what their guard is sure to refuse.
-    pub fn may_change(&self, row: Option<&Row>) -> bool {
+    /// False only if the consumers are sure to find the event stale, so that it need not be sent.
+    pub fn may_change(&self, row: Option<&RowVersion>) -> bool {
         let Some((_, change)) = self.today.change() else { return false };
-        let row = row.filter(|row| row.get("is_whole") && change.clock != Clock::Guess);
-        row.is_none_or(|row| match change.version.cmp(&row.get("version")) {
-            Ordering::Equal => row.get::<_, &str>("event_id") != self.today.event_id,
+        let row = row.filter(|row| !row.has_patches && change.clock != Clock::Guess);
+        row.is_none_or(|row| match change.version.cmp(&row.version) {
+            Ordering::Equal => row.event_id != self.today.event_id,
             order => order.is_gt(),
         })
     }
 
     /// Names this message, even across a recreated topic.
     pub fn place(&self) -> String {
-        let TopicMessage { partition, offset, envelope, .. } = &self.entry;
+        let TopicMessage { partition, offset, envelope, .. } = &self.message;
         format!("{partition} {offset} {}", envelope.received_us)
     }
 
@@ -91,7 +91,7 @@ impl Reading {
     }
 }
 
-/// All that today's config reads in it.
+/// All that today's config reads in the event, as text to take a digest of.
 pub fn describe(Reading { today, new_id, .. }: &Reading) -> String {
     let mut text = new_id.clone().unwrap_or_default();
     today.write_headers("", |_, value| text.extend(["\0", &String::from_utf8_lossy(value)]));

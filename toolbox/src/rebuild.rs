@@ -1,12 +1,13 @@
 //! Identifies the bytes on `.raw` again with today's config, and corrects the rows.
 //!
-//! Three passes, none of which keeps anything for each record:
+//! It reads the topic up to three times:
 //!
-//! 1. Each event that was misread is corrected in the row that holds it, or disowned there if it is
-//!    another record's. That takes away a version that was too high.
-//! 2. Every event of the records concerned goes to the guard again. That includes those which
-//!    arrived during the first pass and lost to a wrong version.
-//! 3. Disowned rows that no event has claimed are removed.
+//! 1. A row that holds a misread event is made again from the right reading, which takes away a
+//!    version that was too high. If the event belongs to another record, the row is "disowned"
+//!    instead: any event may then replace it.
+//! 2. Every event of the affected records is offered again, and the newest wins. That includes
+//!    those which arrived during the first pass and lost to a wrong version.
+//! 3. Disowned rows that no event has replaced are removed.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -14,22 +15,20 @@ use std::hash::{BuildHasher, RandomState};
 use anyhow::{Result, ensure};
 use hookgate_core::config::SourceConfig;
 use hookgate_core::envelope::{Action, Operation};
-use hookgate_core::order::ERASED_EPOCH;
 use hookgate_core::record::Record;
 use hookgate_kafka::{Scan, Span};
-use hookgate_store::column;
-use tokio_postgres::Row;
-use tokio_postgres::types::Type;
+use hookgate_store::queries::{ledger, records};
 
+use crate::Toolbox;
 use crate::messages::TopicMessage;
-use crate::outbox::{CHUNK_BYTES, CHUNK_MESSAGES, Outbox};
+use crate::outbox::{CHUNK_BYTES, CHUNK_MESSAGES, Outbox, RunOptions};
 use crate::reading::{Reading, describe};
-use crate::{Manner, Report, Toolbox};
+use crate::report::Report;
 
-/// A set of record keys in 8 MiB. It may hold more than were added, which only costs needless offers.
-struct Concerned(Vec<u64>, RandomState);
+/// A Bloom filter of record keys, in 8 MiB. A false match only costs needless offers.
+struct AffectedRecords(Vec<u64>, RandomState);
 
-impl Concerned {
+impl AffectedRecords {
     fn new() -> Self {
         Self(vec![0; 1 << 20], RandomState::new())
     }
@@ -50,11 +49,32 @@ impl Concerned {
     }
 }
 
+/// When `import --force` last overruled each record, by a hash of its key.
+#[derive(Default)]
+struct ForcedRecords(HashMap<u64, i64>, RandomState);
+
+impl ForcedRecords {
+    fn note(&mut self, reading: &Reading) {
+        let envelope = &reading.message.envelope;
+        if let (Some(Action::Force), Some(record)) = (envelope.action(), &envelope.record) {
+            self.0.insert(self.1.hash_one(&*record.key), envelope.received_us);
+        }
+    }
+
+    /// Offering an event from before a forced import could bring back the version that it removed.
+    fn overrules(&self, reading: &Reading) -> bool {
+        let key = reading.today.record.as_ref().map(|record| self.1.hash_one(&*record.key));
+        let forced_us = key.and_then(|key| self.0.get(&key));
+        forced_us.is_some_and(|forced_us| reading.message.envelope.received_us < *forced_us)
+    }
+}
+
 struct Rebuild<'a> {
     toolbox: &'a Toolbox,
     source: &'a SourceConfig,
     outbox: Outbox<'a>,
-    concerned: Concerned,
+    affected: AffectedRecords,
+    forced: ForcedRecords,
     /// A digest of all that the first pass found, so that the same findings give the same offers.
     findings: u128,
     has_moves: bool,
@@ -63,29 +83,30 @@ struct Rebuild<'a> {
 }
 
 impl Toolbox {
-    pub async fn rebuild(&self, source: &SourceConfig, manner: Manner) -> Result<Report> {
+    pub async fn rebuild(&self, source: &SourceConfig, options: RunOptions) -> Result<Report> {
         ensure!(
             !source.reads_unstored_values(),
             "the selectors of {} read the URL's query or fields around a batch's items, which the \
              raw topic does not keep, so its events cannot be identified again",
             source.name
         );
-        let outbox = Outbox::new(self, source, "rebuild", manner)?;
-        let concerned = Concerned::new();
+        let outbox = Outbox::new(self, source, "rebuild", options)?;
+        let affected = AffectedRecords::new();
         let mut rebuild = Rebuild {
             toolbox: self,
             source,
             outbox,
-            concerned,
+            affected,
+            forced: ForcedRecords::default(),
             findings: 0,
             has_moves: false,
             is_retracted: false,
         };
-        let spans = self.raw_spans(source)?;
+        let spans = self.raw_spans(&[source])?;
         rebuild.retract(&spans).await?;
         if rebuild.findings != 0 {
-            rebuild.is_retracted = rebuild.outbox.catch_up().await? == 0 && !manner.dry_run;
-            rebuild.offer(&self.raw_spans(source)?).await?;
+            rebuild.is_retracted = rebuild.outbox.catch_up().await? == 0 && !options.dry_run;
+            rebuild.offer(&self.raw_spans(&[source])?).await?;
         }
         if rebuild.has_moves {
             rebuild.sweep(&spans).await?;
@@ -103,11 +124,11 @@ impl Rebuild<'_> {
         mut each: impl AsyncFnMut(&mut Self, Reading) -> Result<()>,
     ) -> Result<()> {
         let (mut scan, mut read) = (Scan::new(&self.toolbox.reader, spans)?, 0);
-        while let Some(entry) = TopicMessage::next_of(&mut scan)? {
+        while let Some(message) = TopicMessage::next_of(&mut scan)? {
             read += 1;
             self.outbox.progress(|| format!("{pass}: {read} of {} messages", scan.length));
-            if is_wanted(&entry)
-                && let Some(reading) = Reading::of(self.source, entry)
+            if is_wanted(&message)
+                && let Some(reading) = Reading::of(self.source, message)
             {
                 each(self, reading).await?;
             }
@@ -118,8 +139,9 @@ impl Rebuild<'_> {
     async fn retract(&mut self, spans: &[Span]) -> Result<()> {
         self.outbox.report.count("misread", 0);
         self.each_reading("comparing", spans, |_| true, async |this, reading| {
+            this.forced.note(&reading);
             let (report, is_delivery) =
-                (&mut this.outbox.report, reading.entry.envelope.action().is_none());
+                (&mut this.outbox.report, reading.message.envelope.action().is_none());
             report.count("deliveries", is_delivery.into());
             if reading.is_unreadable() {
                 let why = "Today's config makes no row of some events that once made one. Their \
@@ -131,7 +153,7 @@ impl Rebuild<'_> {
             }
             report.count("misread", is_delivery.into());
             let records = [&reading.stored().record, &reading.today.record];
-            records.into_iter().flatten().for_each(|record| this.concerned.add(record));
+            records.into_iter().flatten().for_each(|record| this.affected.add(record));
             let finding = Operation::id("rebuild", &[&reading.place(), &describe(&reading)]);
             let digest = finding.rsplit(':').next().map(|hex| u128::from_str_radix(hex, 16));
             this.findings = this.findings.wrapping_add(digest.expect("it has parts")?);
@@ -140,8 +162,8 @@ impl Rebuild<'_> {
                 let event = reading.without_content();
                 this.outbox.send_as(finding, Action::Disown, event, Vec::new()).await?;
             } else if reading.is_misread() && reading.stored().change().is_some() {
-                let Reading { today, entry, .. } = reading;
-                this.outbox.send_as(finding, Action::Correct, today, entry.body).await?;
+                let Reading { today, message, .. } = reading;
+                this.outbox.send_as(finding, Action::Correct, today, message.body).await?;
             }
             Ok(())
         })
@@ -151,12 +173,13 @@ impl Rebuild<'_> {
     async fn offer(&mut self, spans: &[Span]) -> Result<()> {
         let (mut chunk, mut bytes) = (Vec::new(), 0);
         // A rebuild's own messages only repeat deliveries.
-        let is_original = |entry: &TopicMessage| entry.envelope.event_type != "hookgate.rebuild";
+        let is_original =
+            |message: &TopicMessage| message.envelope.event_type != "hookgate.rebuild";
         self.each_reading("offering", spans, is_original, async |this, reading| {
             let record = reading.today.record.as_ref();
-            let is_concerned = record.is_some_and(|record| this.concerned.may_hold(record));
-            if is_concerned || reading.new_id.is_some() {
-                bytes += reading.entry.body.len();
+            let is_affected = record.is_some_and(|record| this.affected.may_hold(record));
+            if is_affected || reading.new_id.is_some() {
+                bytes += reading.message.body.len();
                 chunk.push(reading);
             }
             if chunk.len() >= CHUNK_MESSAGES || bytes >= CHUNK_BYTES {
@@ -170,23 +193,33 @@ impl Rebuild<'_> {
     }
 
     async fn offer_chunk(&mut self, chunk: Vec<Reading>) -> Result<()> {
-        let rows =
-            self.rows(&chunk, |it| it.today.record.as_ref().filter(|_| self.is_retracted)).await?;
-        let judged = chunk.into_iter().enumerate().map(|(index, reading)| {
-            let may_change = reading.may_change(rows.get(&index));
+        let (db, source) = (&self.toolbox.db, &self.source.name);
+        // Until the first pass is applied, a row's version may be too high to judge an event by.
+        let targets: Vec<_> =
+            chunk.iter().map(|it| it.today.record.as_ref().filter(|_| self.is_retracted)).collect();
+        let rows = records::versions(db, source, &targets).await?;
+        let judged = chunk.into_iter().zip(rows).map(|(reading, row)| {
+            let may_change = reading.may_change(row.as_ref()) && !self.forced.overrules(&reading);
             (reading, may_change)
         });
         let (chunk, may_change): (Vec<_>, Vec<_>) =
             judged.filter(|(reading, may_change)| *may_change || reading.new_id.is_some()).unzip();
-        let (firsts, left) = tokio::try_join!(
-            self.first_deliveries(&chunk),
-            self.rows(&chunk, |it| it.stored().record.as_ref().filter(|_| it.changes_record())),
+        let ids: Vec<_> = chunk.iter().map(|it| &*it.message.envelope.event_id).collect();
+        let former: Vec<_> = chunk
+            .iter()
+            .map(|it| it.stored().record.as_ref().filter(|_| it.changes_record()))
+            .collect();
+        let (firsts, former_rows) = tokio::try_join!(
+            ledger::find(db, source, &ids),
+            records::versions(db, source, &former)
         )?;
         let findings = self.findings.to_string();
         for (index, reading) in chunk.into_iter().enumerate() {
-            let position = (reading.entry.partition, reading.entry.offset);
-            // One that the ledger lacks still waits for a consumer.
-            let is_first = firsts.get(&index).is_none_or(|first| *first == position);
+            let position = (reading.message.partition, reading.message.offset);
+            // A delivery that the ledger lacks is not applied yet, so it may be the first.
+            let is_first = firsts[index]
+                .as_ref()
+                .is_none_or(|first| (first.partition, first.offset) == position);
             match &reading.new_id {
                 Some(id) if is_first => self.outbox.remember(id).await?,
                 Some(_) => {
@@ -198,59 +231,15 @@ impl Rebuild<'_> {
                 None if !is_first => continue,
                 None => {}
             }
-            // Under another key, an erased record's data would come back.
-            let is_erased =
-                left.get(&index).is_some_and(|row| row.get::<_, i64>("epoch") == ERASED_EPOCH);
+            // Moving an erased record's event to another record would bring its data back.
+            let is_erased = former_rows[index].as_ref().is_some_and(|row| row.erased);
             if !is_erased && may_change[index] {
                 let place = reading.place();
-                let Reading { today, entry, .. } = reading;
-                self.outbox.send(&[&findings, &place], Action::Offer, today, entry.body).await?;
+                let Reading { today, message, .. } = reading;
+                self.outbox.send(&[&findings, &place], Action::Offer, today, message.body).await?;
             }
         }
         Ok(())
-    }
-
-    /// By index: where the ledger has the first delivery with that ID.
-    async fn first_deliveries(&self, chunk: &[Reading]) -> Result<HashMap<usize, (i32, i64)>> {
-        let sql = "select k.n - 1, e.* from unnest($2) with ordinality k (id, n),
-                   lateral (select raw_partition, raw_offset from hookgate.events e
-                            where (e.source, e.id) = ($1, k.id) limit 1) e";
-        let ids = column(chunk, |reading| &reading.entry.envelope.event_id);
-        let params = [(&self.source.name as _, Type::TEXT), (&ids as _, Type::TEXT_ARRAY)];
-        let rows = self.toolbox.db.query(sql, &params).await?;
-        Ok(rows
-            .iter()
-            .map(|row| (row.get::<_, i64>(0) as usize, (row.get(1), row.get(2))))
-            .collect())
-    }
-
-    /// By index, the rows of the records that `record_of` picks.
-    async fn rows(
-        &self,
-        chunk: &[Reading],
-        record_of: impl Fn(&Reading) -> Option<&Record<'static>>,
-    ) -> Result<HashMap<usize, Row>> {
-        let picked =
-            chunk.iter().zip(0_i64..).filter_map(|(it, index)| Some((index, record_of(it)?)));
-        let picked: Vec<_> = picked.collect();
-        let sql = "select k.n, r.* from unnest($2, $3, $4, $5) k (n, tenant, kind, id),
-                   lateral (select epoch, version, event_id, patches is null as is_whole from hookgate.records r
-                            where (r.source, r.tenant, r.kind, r.id) = ($1, k.tenant, k.kind, k.id) limit 1) r";
-        let rows = self
-            .toolbox
-            .db
-            .query(
-                sql,
-                &[
-                    (&self.source.name, Type::TEXT),
-                    (&column(&picked, |(index, _)| index), Type::INT8_ARRAY),
-                    (&column(&picked, |(_, record)| &record.tenant), Type::TEXT_ARRAY),
-                    (&column(&picked, |(_, record)| &record.kind), Type::TEXT_ARRAY),
-                    (&column(&picked, |(_, record)| &record.id), Type::TEXT_ARRAY),
-                ],
-            )
-            .await?;
-        Ok(rows.into_iter().map(|row| (row.get::<_, i64>(0) as usize, row)).collect())
     }
 
     async fn sweep(&mut self, spans: &[Span]) -> Result<()> {

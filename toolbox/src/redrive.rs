@@ -1,68 +1,57 @@
 //! Redrives and discards dead letters.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::SystemTime;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use hookgate_core::config::{FETCH_QUEUE, SourceConfig};
-use hookgate_core::envelope::Action;
-use hookgate_core::envelope::{Effect, Envelope, Outcome};
-use tokio_postgres::Row;
-use tokio_postgres::types::Type;
+use hookgate_core::config::SourceConfig;
+use hookgate_core::envelope::{Action, Effect, Envelope, Outcome, Step};
+use hookgate_store::queries::dead_letters::{self, Filter, LetterToRetry, Page};
 
-use crate::dead_letters::{Filter, MATCHES};
-use crate::outbox::{CHUNK_BYTES, CHUNK_MESSAGES, Outbox};
-use crate::{Manner, Report, Toolbox};
+use crate::Toolbox;
+use crate::outbox::{CHUNK_BYTES, CHUNK_MESSAGES, Outbox, RunOptions};
+use crate::reading::identify_again;
+use crate::report::Report;
 
-struct Stored {
+struct FailedStep {
     /// Differs each time that the event fails.
     identity: String,
-    step: String,
+    step: Step,
     outcome: String,
     event: Envelope<'static>,
     body: Vec<u8>,
 }
 
-impl Stored {
-    fn of(row: &Row) -> Result<Self> {
-        let damaged = || format!("the headers of dead letter {} are damaged", row.get::<_, i64>(0));
-        let headers: BTreeMap<String, String> =
-            serde_json::from_str(row.get("headers")).with_context(damaged)?;
-        let headers = headers.iter().map(|(name, value)| (&name[..], value.as_bytes()));
-        let outcome: Option<&str> = row.get("outcome");
-        Ok(Self {
-            identity: row.get("identity"),
-            step: row.get("step"),
-            outcome: outcome.unwrap_or(Outcome::Applied.name()).into(),
-            event: Envelope::from_headers(headers).with_context(damaged)?.into_owned(),
-            body: row.get("body"),
-        })
+impl FailedStep {
+    fn of(letter: LetterToRetry) -> Result<Self> {
+        let LetterToRetry { id, identity, step, outcome, headers, body } = letter;
+        let event = Envelope::from_json(&headers)
+            .with_context(|| format!("the headers of dead letter {id} are damaged"))?;
+        let outcome = outcome.unwrap_or_else(|| Outcome::Applied.name().into());
+        Ok(Self { identity, step, outcome, event, body })
     }
 
     async fn discard(self, outbox: &mut Outbox<'_>) -> Result<()> {
         let event = Envelope { effect: Effect::None, kept: Vec::new(), ..self.event };
-        outbox
-            .send(&[&self.identity], Action::Discard { step: self.step.into() }, event, Vec::new())
-            .await
+        outbox.send(&[&self.identity], Action::Discard { step: self.step }, event, Vec::new()).await
     }
 
     async fn redrive(mut self, source: &SourceConfig, outbox: &mut Outbox<'_>) -> Result<()> {
-        if self.step == "parse" {
+        if self.step == Step::Parse {
             return self.parse_again(source, outbox).await;
         }
-        if !has_step(source, &self.step) {
+        if !source.work.has_step(&self.step) {
             let why = "Some letters are of a step that this config lacks; they stay.";
             outbox.report.fall_short("unknown_step", 1, why);
             return Ok(());
         }
-        // The selectors may be what was mended.
-        if self.step == "record"
-            && let Some(again) = crate::reading::identify_again(source, &self.event, &self.body)
+        // The operator may have mended a selector, so the body is read again.
+        if self.step == Step::Record
+            && let Some(again) = identify_again(source, &self.event, &self.body)
             && again.record == self.event.record
         {
             self.event.effect = again.effect;
         }
-        let action = Action::Redrive { step: self.step.into(), outcome: self.outcome };
+        let action = Action::Redrive { step: self.step, outcome: self.outcome };
         outbox.send(&[&self.identity], action, self.event, self.body).await
     }
 
@@ -86,48 +75,31 @@ impl Stored {
     }
 }
 
-fn has_step(source: &SourceConfig, step: &str) -> bool {
-    let work = &source.work;
-    match step.split_once(':') {
-        Some(("table", name)) => work.tables.iter().any(|table| table.name == name),
-        Some(("sql", name)) => work.sql.iter().any(|sql| sql.name == name),
-        Some(("handler", name)) => work.handlers.iter().any(|handler| handler.name == name),
-        _ => step == "record" || (step == FETCH_QUEUE && work.api.is_some()),
-    }
-}
-
 impl Toolbox {
     /// Runs each matching letter's step again, and that step alone.
     pub async fn redrive(
         &self,
         source: &SourceConfig,
         filter: &Filter,
-        manner: Manner,
+        options: RunOptions,
     ) -> Result<Report> {
-        let mut outbox = Outbox::new(self, source, "redrive", manner)?;
-        let (mut steps, mut newest) = (BTreeSet::new(), SystemTime::UNIX_EPOCH);
+        let mut outbox = Outbox::new(self, source, "redrive", options)?;
+        let (mut steps, mut newest_us) = (BTreeSet::new(), 0);
         let last_id = self
             .each_letter(source, filter, &mut outbox, async |letter, outbox| {
                 steps.insert(letter.step.clone());
-                newest = newest.max(hookgate_store::time_of(letter.event.received_us));
+                newest_us = newest_us.max(letter.event.received_us);
                 letter.redrive(source, outbox).await
             })
             .await?;
         if outbox.settle().await? {
-            let sql = "select count(*) from hookgate.dead_letters
-                       where id > $1 and source = $2 and step = any($3) and received_at <= $4";
-            let steps: Vec<_> = steps.iter().collect();
-            let params = [
-                (&last_id as _, Type::INT8),
-                (&source.name as _, Type::TEXT),
-                (&steps as _, Type::TEXT_ARRAY),
-                (&newest as _, Type::TIMESTAMPTZ),
-            ];
-            let failed: i64 = self.db.query(sql, &params).await?[0].get(0);
+            let failed =
+                dead_letters::count_newer(&self.db, &source.name, last_id, &steps, newest_us)
+                    .await?;
             let why = "Some failed again; `hookgate dead-letters list` has their new reasons.";
-            outbox.report.fall_short("failed_again", failed as u64, why);
+            outbox.report.fall_short("failed_again", failed, why);
         }
-        if steps.iter().any(|step| step == FETCH_QUEUE || step.starts_with("handler:")) {
+        if steps.iter().any(|step| matches!(step, Step::Fetch | Step::Handler(_))) {
             let note = "Handler calls and fetches run as jobs; `hookgate status` shows them.";
             outbox.report.notes.push(note.into());
         }
@@ -138,42 +110,41 @@ impl Toolbox {
         &self,
         source: &SourceConfig,
         filter: &Filter,
-        manner: Manner,
+        options: RunOptions,
     ) -> Result<Report> {
-        let mut outbox = Outbox::new(self, source, "discard", manner)?;
-        let discard = async |letter: Stored, outbox: &mut Outbox<'_>| letter.discard(outbox).await;
+        let mut outbox = Outbox::new(self, source, "discard", options)?;
+        let discard =
+            async |letter: FailedStep, outbox: &mut Outbox<'_>| letter.discard(outbox).await;
         self.each_letter(source, filter, &mut outbox, discard).await?;
         outbox.finish().await
     }
 
-    /// Oldest first, up to the last that existed at the start, whose ID it returns.
+    /// Visits the matching letters, oldest first, but none that appear meanwhile. Returns the
+    /// highest ID that any letter had at the start.
     async fn each_letter<'a>(
         &self,
         source: &SourceConfig,
         filter: &Filter,
         outbox: &mut Outbox<'a>,
-        mut each: impl AsyncFnMut(Stored, &mut Outbox<'a>) -> Result<()>,
+        mut each: impl AsyncFnMut(FailedStep, &mut Outbox<'a>) -> Result<()>,
     ) -> Result<i64> {
         let filter = Filter { source: Some(source.name.clone()), ..filter.clone() };
-        let last = "select coalesce(max(id), 0) from hookgate.dead_letters";
-        let last_id: i64 = self.db.query(last, &[]).await?[0].get(0);
-        let sql = format!(
-            "select id, step, headers::text, body, concat_ws(' ', id, extract(epoch from failed_at)) as identity,
-                    (select outcome from hookgate.events e where (e.source, e.id) = (d.source, d.event_id)) as outcome
-             from (select *, sum(octet_length(body)) over (order by id) - octet_length(body) as before
-                   from (select * from hookgate.dead_letters d where {MATCHES} and id > $9 and id <= $10
-                         order by id limit {CHUNK_MESSAGES}) d) d
-             where before < {CHUNK_BYTES} order by id"
-        );
+        let last_id = dead_letters::last_id(&self.db).await?;
         let mut after = 0;
         outbox.report.count("matched", 0);
         loop {
-            let rows = self.query_letters(&sql, &filter, &[after, last_id]).await?;
-            let Some(last) = rows.last() else { break };
-            after = last.get(0);
-            outbox.report.count("matched", rows.len() as u64);
-            for row in &rows {
-                each(Stored::of(row)?, outbox).await?;
+            let page = Page {
+                after_id: after,
+                last_id,
+                max_letters: CHUNK_MESSAGES,
+                max_bytes: CHUNK_BYTES,
+            };
+            let letters = dead_letters::to_retry(&self.db, &filter, page).await?;
+            let Some(last) = letters.last() else { break };
+            after = last.id;
+            outbox.report.count("matched", letters.len() as u64);
+            for letter in letters {
+                each(FailedStep::of(letter)?, outbox).await?;
             }
             outbox.progress(|| format!("at letter {after} of {last_id}"));
         }

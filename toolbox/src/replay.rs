@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use hookgate_core::config::SourceConfig;
-use hookgate_core::envelope::Action;
-use hookgate_core::envelope::header;
+use hookgate_core::envelope::{Action, header};
 use hookgate_core::source::Glob;
 use hookgate_kafka::{Scan, Topic};
 
 use crate::messages::{self, TopicMessage};
-use crate::outbox::Outbox;
-use crate::{Manner, Report, Toolbox, now_us};
+use crate::outbox::{Outbox, RunOptions};
+use crate::report::Report;
+use crate::{Toolbox, now_us};
 
 /// How far a consumer's clock may be behind an edge's.
 const CLOCK_SKEW_US: i64 = 600_000_000;
@@ -30,7 +30,7 @@ impl Toolbox {
         &self,
         source: &SourceConfig,
         Replay { handler: name, received_us, event_type, label }: Replay,
-        manner: Manner,
+        options: RunOptions,
     ) -> Result<Report> {
         let handlers = &source.work.handlers;
         let handler = handlers.iter().find(|handler| handler.name == name).with_context(|| {
@@ -43,12 +43,13 @@ impl Toolbox {
             "a label is 1 to 64 ASCII characters without spaces"
         );
 
-        // `.events` has each event once. One may be published long after it came, so no end is safe.
+        // `.events` has each event once. It is read to its end, since an event may be published long
+        // after it was received.
         let partitions = messages::partitions(self.topics(source), Topic::Events);
         let spans =
             messages::spans_since(&self.reader, &partitions, received_us.start - CLOCK_SKEW_US)?;
 
-        let mut outbox = Outbox::new(self, source, "replay", manner)?;
+        let mut outbox = Outbox::new(self, source, "replay", options)?;
         let (mut scan, mut read) = (Scan::new(&self.reader, &spans)?, 0);
         while let Some(TopicMessage { mut envelope, outcome, body, .. }) =
             TopicMessage::next_of(&mut scan)?

@@ -1,19 +1,21 @@
-//! Each source's health, from tables that stay small however large the ledger grows.
+//! Each source's health.
 
-use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hookgate_core::config::SourceConfig;
-use hookgate_kafka::{Span, Topic};
-use jiff::Timestamp;
+use hookgate_kafka::Topic;
+pub use hookgate_store::queries::sources::{Activity, COUNT_LIMIT, Stall};
+use hookgate_store::queries::waiting_rows::WaitingTotal;
+use hookgate_store::queries::{sources, waiting_rows};
 use serde::Serialize;
-use tokio_postgres::types::Type;
 
-use crate::messages::{self};
-use crate::{Toolbox, time_in};
+use crate::{Toolbox, backlog, names_of};
 
-/// Counting stops here, so that a flood does not slow the answer.
-pub const COUNT_LIMIT: i64 = 100_000;
+/// librdkafka's work on a list of partitions grows with the square of its length.
+const SOURCES_PER_REQUEST: usize = 100;
+/// How long a failed request is split again and again, to find the sources that are to blame.
+const SPLIT_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
 pub struct Status {
@@ -24,128 +26,97 @@ pub struct Status {
     pub sources: Vec<SourceStatus>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct SourceStatus {
     pub name: String,
     /// Deliveries that are not yet both stored and published.
     pub lag: Option<i64>,
-    pub last_event_at: Option<Timestamp>,
-    pub last_event_id: Option<String>,
-    /// Deliveries of the last 24 hours, by outcome.
-    pub outcomes: BTreeMap<String, i64>,
-    /// Deliveries in each of the last 60 minutes, oldest first.
-    pub per_minute: Vec<i64>,
-    pub dead_letters: i64,
-    pub queues: Vec<Queue>,
+    #[serde(flatten)]
+    pub activity: Activity,
+    pub waiting_rows: WaitingTotal,
+    /// Why it has stopped until an operator acts: a gap, or a broken deployment.
     pub paused: Option<String>,
 }
 
-#[derive(Serialize)]
-pub struct Queue {
-    pub name: String,
-    /// Records that have unfinished jobs.
-    pub waiting: i64,
-    pub last_error: Option<String>,
+impl SourceStatus {
+    fn new(name: &str, activity: Activity, waiting_rows: WaitingTotal) -> Self {
+        let gap = activity.gap.as_ref().map(|gap| {
+            format!(
+                "Stopped at {gap}. To go on without those events: hookgate accept-gap --source {name}"
+            )
+        });
+        let pause = activity.stalled.as_ref().filter(|stall| stall.is_pause());
+        let paused = gap.or(pause.map(|pause| pause.reason.clone()));
+        Self { name: name.into(), lag: None, activity, waiting_rows, paused }
+    }
+
+    /// Rows that wait are no fault: they are written once what they need has come.
+    fn is_well(&self) -> bool {
+        self.paused.is_none() && self.activity.stalled.is_none() && self.activity.dead_letters == 0
+    }
 }
 
 impl Status {
     pub fn is_well(&self) -> bool {
-        let is_well = |source: &SourceStatus| source.paused.is_none() && source.dead_letters == 0;
-        self.problems.is_empty() && self.sources.iter().all(is_well)
+        self.problems.is_empty() && self.sources.iter().all(SourceStatus::is_well)
     }
 }
 
 impl Toolbox {
     pub async fn status(&self, sources: &[&SourceConfig]) -> Result<Status> {
+        let names = names_of(sources);
+        let (activity, mut waiting) = tokio::try_join!(
+            sources::activity(&self.db, &names),
+            waiting_rows::totals(&self.db, &names)
+        )?;
         let mut status = Status { consumers: None, problems: Vec::new(), sources: Vec::new() };
-        match self.reader.group_members(&self.kafka.prefix) {
-            Ok(members) => status.consumers = Some(members.len()),
-            Err(error) => status.problems.push(format!("Kafka does not answer: {error}")),
+        for (name, activity) in names.into_iter().zip(activity) {
+            let waiting = waiting.remove(name).unwrap_or_default();
+            status.sources.push(SourceStatus::new(name, activity, waiting));
         }
+        let members = self.reader.group_members(&self.kafka.prefix);
+        status.consumers = members.as_ref().ok().map(Vec::len);
         if status.consumers == Some(0) {
             status.problems.push("No consumer is running.".into());
         }
-        for source in sources {
-            let mut found = self.source_status(source).await?;
-            if status.consumers.is_some() {
-                match async { self.unapplied(source, self.raw_spans(source)?).await }.await {
-                    Ok(spans) => found.lag = Some(spans.iter().map(|(_, s)| s.end - s.start).sum()),
-                    Err(error) => status.problems.push(format!("{}: {error:#}", source.name)),
-                }
-            }
-            status.sources.push(found);
+        match members {
+            Ok(_) => self.add_lags(sources, &mut status).await,
+            Err(error) => status.problems.push(format!("Kafka does not answer: {error}")),
         }
         Ok(status)
     }
 
-    async fn source_status(&self, source: &SourceConfig) -> Result<SourceStatus> {
-        let name = [(&source.name as _, Type::TEXT)];
-        let limited = [name[0].clone(), (&COUNT_LIMIT as _, Type::INT8)];
-        let outcomes = "select outcome, sum(count)::bigint from hookgate.tallies
-                        where source = $1 and minute > now() - interval '24 hours' group by 1";
-        let minutes = "select floor(extract(epoch from now() - minute) / 60)::int, sum(count)::bigint
-                       from hookgate.tallies where source = $1 and minute > now() - interval '1 hour' group by 1";
-        let last = "select last_at, last_event_id from hookgate.tallies
-                    where source = $1 order by last_at desc limit 1";
-        let letters =
-            "select count(*) from (select from hookgate.dead_letters where source = $1 limit $2) d";
-        let due = "from hookgate.jobs j where (j.source, j.queue) = (q.source, q.name)
-                   and run_at is not null order by run_at";
-        let queues = format!(
-            "select name, (select count(*) from (select {due} limit $2) j), (select last_error {due} desc limit 1)
-             from hookgate.queues q where source = $1 order by name"
-        );
-        let pause = "select format('Stopped at %s. To go on without those events: hookgate accept-gap --source %s', gap, $1)
-                     from hookgate.offsets where source = $1 and gap is not null and not gap_accepted
-                     union all select reason from hookgate.pauses where source = $1 and until > now() limit 1";
-        let db = &self.db;
-        let (outcomes, minutes, last, letters, queues, pause) = tokio::try_join!(
-            db.query(outcomes, &name),
-            db.query(minutes, &name),
-            db.query(last, &name),
-            db.query(letters, &limited),
-            db.query(&queues, &limited),
-            db.query(pause, &name),
-        )?;
-        let minutes: HashMap<i32, i64> = minutes.iter().map(|r| (r.get(0), r.get(1))).collect();
-        let queue = |row: &tokio_postgres::Row| Queue {
-            name: row.get(0),
-            waiting: row.get(1),
-            last_error: row.get(2),
-        };
-        Ok(SourceStatus {
-            name: source.name.clone(),
-            lag: None,
-            last_event_at: last.first().map(|row| time_in(row, "last_at")),
-            last_event_id: last.first().map(|row| row.get(1)),
-            outcomes: outcomes.iter().map(|row| (row.get(0), row.get(1))).collect(),
-            per_minute: (0..60).rev().map(|ago| minutes.get(&ago).copied().unwrap_or(0)).collect(),
-            dead_letters: letters[0].get(0),
-            queues: queues.iter().map(queue).collect(),
-            paused: pause.first().map(|row| row.get(0)),
-        })
-    }
-
-    pub(crate) fn raw_spans(&self, source: &SourceConfig) -> Result<Vec<Span>> {
-        messages::spans(&self.reader, &messages::partitions(self.topics(source), Topic::Raw))
-    }
-
-    /// What remains of the raw spans after all that is both stored and published.
-    pub(crate) async fn unapplied(
-        &self,
-        source: &SourceConfig,
-        mut spans: Vec<Span>,
-    ) -> Result<Vec<Span>> {
-        let sql = "select partition, stored from hookgate.offsets where source = $1";
-        let rows = self.db.query(sql, &[(&source.name, Type::TEXT)]).await?;
-        let stored: HashMap<i32, i64> = rows.iter().map(|row| (row.get(0), row.get(1))).collect();
-        let partitions: Vec<_> = spans.iter().map(|(partition, _)| partition.clone()).collect();
-        let published = self.reader.glance_at_group(&self.kafka.prefix, &partitions);
-        let published = published.context("cannot read the group's offsets")?;
-        for (((_, partition), span), published) in spans.iter_mut().zip(published) {
-            let applied = published.min(stored.get(partition).copied()).unwrap_or(0);
-            span.start = applied.clamp(span.start, span.end.max(span.start));
+    async fn add_lags(&self, sources: &[&SourceConfig], status: &mut Status) {
+        // One missing topic would fail the request for all of its neighbours.
+        let topics: Vec<_> = sources.iter().map(|it| self.topics(it).name(Topic::Raw)).collect();
+        let ids = self.reader.topic_ids(&topics).ok();
+        let mut asked = Vec::new();
+        for (index, source) in sources.iter().enumerate() {
+            if ids.as_ref().is_some_and(|ids| ids[index].is_none()) {
+                let problem = format!("{}: Kafka has no topic {}", source.name, topics[index]);
+                status.problems.push(problem);
+            } else {
+                asked.push(index);
+            }
         }
-        Ok(spans)
+        let mut requests: Vec<_> = asked.chunks(SOURCES_PER_REQUEST).rev().collect();
+        let began = Instant::now();
+        while let Some(indexes) = requests.pop() {
+            let group: Vec<_> = indexes.iter().map(|&index| sources[index]).collect();
+            match self.backlog(&group).await {
+                Ok(spans) => {
+                    for (&index, spans) in indexes.iter().zip(spans.chunk_by(|a, b| a.0.0 == b.0.0))
+                    {
+                        status.sources[index].lag = Some(backlog::length(spans));
+                    }
+                }
+                Err(_) if indexes.len() > 1 && began.elapsed() < SPLIT_FOR => {
+                    requests.extend(indexes.chunks(indexes.len().div_ceil(2)).rev());
+                }
+                Err(error) => {
+                    status.problems.push(format!("{}: {error:#}", names_of(&group).join(", ")))
+                }
+            }
+        }
     }
 }

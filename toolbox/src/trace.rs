@@ -1,18 +1,20 @@
 //! Finds an event or a record, and says what became of it.
 
 use anyhow::Result;
-use hookgate_core::config::{FETCH_QUEUE, SourceConfig};
+use hookgate_core::config::SourceConfig;
 use hookgate_core::envelope::{Outcome, header};
 use hookgate_kafka::{Scan, Span, Topic};
-use hookgate_store::jobs::digest as chain_of;
+use hookgate_store::queries::jobs::{self, UnfinishedJob};
+use hookgate_store::queries::ledger::{self, LedgerEvent};
+use hookgate_store::queries::records::RecordRow;
 use jiff::Timestamp;
 use serde::Serialize;
-use tokio_postgres::types::Type;
 
 use crate::dead_letters::{Filter, Letter};
-use crate::history::{History, Logged, Row};
+use crate::history::History;
 use crate::messages::{self, TopicMessage, header_of};
-use crate::{Toolbox, records, time_in, timestamp};
+use crate::waiting::WaitingRow;
+use crate::{Toolbox, records, timestamp};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Bounds {
@@ -43,14 +45,16 @@ pub struct Event {
     pub source: String,
     pub id: String,
     /// `None` until it is stored, and for a body that cannot be parsed.
-    pub ledger: Option<Logged>,
+    pub ledger: Option<LedgerEvent>,
     pub reason: String,
     pub deliveries: Vec<Delivery>,
     /// Whether the search for deliveries reached the end of the partition.
     pub has_all_deliveries: bool,
     pub body: Option<String>,
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<UnfinishedJob>,
     pub dead_letters: Vec<Letter>,
+    /// Those of its record.
+    pub waiting_rows: Vec<WaitingRow>,
 }
 
 #[derive(Serialize)]
@@ -58,16 +62,6 @@ pub struct Delivery {
     pub partition: i32,
     pub offset: i64,
     pub received_at: Timestamp,
-}
-
-#[derive(Serialize)]
-pub struct Job {
-    pub queue: String,
-    pub event_id: String,
-    pub attempts: i32,
-    /// `None` while an earlier job of its record is unfinished.
-    pub run_at: Option<Timestamp>,
-    pub last_error: Option<String>,
 }
 
 impl Toolbox {
@@ -87,7 +81,7 @@ impl Toolbox {
         }
         if trace.is_empty() {
             for source in sources {
-                trace.events.extend(self.waiting_event(source, text, bounds.search).await?);
+                trace.events.extend(self.unapplied_event(source, text, bounds.search).await?);
             }
         }
         Ok(trace)
@@ -99,15 +93,14 @@ impl Toolbox {
         id: &str,
         search: i64,
     ) -> Result<Option<Event>> {
-        let sql = "select * from hookgate.events where (source, id) = ($1, $2)";
-        let rows = self.db.query(sql, &[(&source.name, Type::TEXT), (&id, Type::TEXT)]).await?;
+        let logged = ledger::find(&self.db, &source.name, &[id]).await?.remove(0);
         let filter = Filter {
             source: Some(source.name.clone()),
             event: Some(id.into()),
             ..Filter::default()
         };
         let dead_letters = self.dead_letters(&filter, 100).await?;
-        let Some(logged) = rows.first().map(Logged::of) else {
+        let Some(logged) = logged else {
             let reason = "It is not in the ledger, only among the dead letters.";
             let event = Event { dead_letters, ..Event::new(source, id, reason.into()) };
             return Ok((!event.dead_letters.is_empty()).then_some(event));
@@ -118,29 +111,36 @@ impl Toolbox {
         spans[0].1.start = spans[0].1.start.max(logged.offset);
         let (first, mut event) = self.deliveries(source, id, spans, search)?;
         let record = logged.record_key.as_ref().and_then(|key| records::of_key(source, key));
-        let row = match &record {
-            Some(record) => self.row(source, record).await?,
-            None => None,
-        };
+        let mut row = None;
+        if let Some(record) = &record {
+            row = self.row(source, record).await?;
+            event.waiting_rows = self.waiting_rows_of(source, record).await?;
+        }
         if row.as_ref().is_some_and(|row| row.erased) {
             event.body = None;
         }
         Ok(Some(Event {
             reason: reason(source, &logged, first.as_ref(), row.as_ref()),
-            jobs: self.jobs(source, logged.record_key.as_deref().unwrap_or(id), Some(id)).await?,
+            jobs: jobs::of_key(
+                &self.db,
+                source,
+                logged.record_key.as_deref().unwrap_or(id),
+                Some(id),
+            )
+            .await?,
             ledger: Some(logged),
             dead_letters,
             ..event
         }))
     }
 
-    async fn waiting_event(
+    async fn unapplied_event(
         &self,
         source: &SourceConfig,
         id: &str,
         search: i64,
     ) -> Result<Option<Event>> {
-        let spans = self.unapplied(source, self.raw_spans(source)?).await?;
+        let spans = self.backlog(&[source]).await?;
         let (first, event) = self.deliveries(source, id, spans, search)?;
         let reason = "It is on the raw topic, and waits for a consumer.".into();
         Ok(first.map(|_| Event { reason, ..event }))
@@ -162,41 +162,16 @@ impl Toolbox {
         let (mut scan, mut first) = (Scan::new(&self.reader, &spans)?, None);
         while let Some(message) = scan.next_message()? {
             if header_of(&message, header::ID) == Some(id.as_bytes())
-                && let Some(entry) = TopicMessage::read(&message)
+                && let Some(delivery) = TopicMessage::read(&message)
             {
-                let TopicMessage { partition, offset, .. } = entry;
-                let received_at = timestamp(entry.envelope.received_us);
+                let TopicMessage { partition, offset, .. } = delivery;
+                let received_at = timestamp(delivery.envelope.received_us);
                 event.deliveries.push(Delivery { partition, offset, received_at });
-                first.get_or_insert(entry);
+                first.get_or_insert(delivery);
             }
         }
         event.body = first.as_ref().map(|first| String::from_utf8_lossy(&first.body).into_owned());
         Ok((first, event))
-    }
-
-    /// The first unfinished jobs under a Kafka key, of one event or of all.
-    pub(crate) async fn jobs(
-        &self,
-        source: &SourceConfig,
-        key: &str,
-        event_id: Option<&str>,
-    ) -> Result<Vec<Job>> {
-        let queues = source.work.handlers.iter().map(|handler| &handler.name[..]);
-        let chain = |queue| chain_of([&source.name, queue, key]).to_vec();
-        let chains: Vec<_> = queues.chain([FETCH_QUEUE]).map(chain).collect();
-        let sql = "select j.* from unnest($1) k (chain),
-                   lateral (select queue, event_id, attempts, run_at, last_error from hookgate.jobs j
-                            where j.chain = k.chain and coalesce(event_id = $2, true) order by id limit 10) j";
-        let rows =
-            self.db.query(sql, &[(&chains, Type::BYTEA_ARRAY), (&event_id, Type::TEXT)]).await?;
-        let job = |row: &tokio_postgres::Row| Job {
-            queue: row.get(0),
-            event_id: row.get(1),
-            attempts: row.get(2),
-            run_at: row.get::<_, Option<std::time::SystemTime>>(3).map(|_| time_in(row, "run_at")),
-            last_error: row.get(4),
-        };
-        Ok(rows.iter().map(job).collect())
     }
 }
 
@@ -212,15 +187,16 @@ impl Event {
             body: None,
             jobs: Vec::new(),
             dead_letters: Vec::new(),
+            waiting_rows: Vec::new(),
         }
     }
 }
 
 fn reason(
     source: &SourceConfig,
-    event: &Logged,
+    event: &LedgerEvent,
     raw: Option<&TopicMessage>,
-    row: Option<&Row>,
+    row: Option<&RecordRow>,
 ) -> String {
     let version = raw.and_then(|raw| Some(raw.envelope.event().change()?.1.version));
     let version =

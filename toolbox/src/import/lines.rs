@@ -1,4 +1,4 @@
-//! Takes over from another receiver: the IDs that it processed, and its rows.
+//! Reads and checks the lines of the files to import.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -6,16 +6,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use hookgate_core::config::SourceConfig;
-use hookgate_core::envelope::{Action, Operation};
 use hookgate_core::envelope::{Change, Clock, Effect, Envelope, Shape};
 use hookgate_core::json;
 use hookgate_core::record::{MAX_ID_BYTES, Record};
 use hookgate_core::source::{Unit, parse_counter, parse_time};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-
-use crate::outbox::Outbox;
-use crate::{Manner, Report, Toolbox};
 
 /// A line of the records' file. Numbers stay text, so that none is rounded.
 #[derive(Deserialize)]
@@ -43,7 +39,7 @@ fn checked_name(text: &str) -> Result<&str> {
 }
 
 /// A quoted or tabular line would be taken for an ID, and then match no retry.
-fn event_id(line: &str) -> Result<&str> {
+pub fn event_id(line: &str) -> Result<&str> {
     ensure!(
         !line.starts_with(['"', '\'', '{', '[']) && !line.contains('\t') && !line.ends_with(','),
         "expected a bare event ID, without quotes or further columns"
@@ -51,8 +47,8 @@ fn event_id(line: &str) -> Result<&str> {
     checked_name(line)
 }
 
-/// The line as an event on top of `bare`, and its body.
-fn snapshot<'a>(
+/// The event that a line stands for, and its body. `bare` gives what the line does not say.
+pub fn snapshot<'a>(
     source: &SourceConfig,
     line: &'a str,
     bare: Envelope<'static>,
@@ -92,7 +88,7 @@ fn snapshot<'a>(
 
     let tenant = text("tenant", snapshot.tenant)?;
     let event_type = Some(text("type", snapshot.event_type)?).filter(|name| !name.is_empty());
-    // A provider's event of the same time wins.
+    // The lowest rank, so that a provider's event of the same time wins.
     let change = Change { shape, clock, version, rank: i16::MIN, locator: "".into() };
     let event = Envelope {
         record: Some(Record::new(tenant.into(), kind.into(), id.into(), has_kinds)),
@@ -104,13 +100,17 @@ fn snapshot<'a>(
 }
 
 /// Calls `each` with every line that is not blank.
-async fn each_line(
+pub async fn each_line(
     path: Option<&Path>,
     mut each: impl AsyncFnMut(&str) -> Result<()>,
 ) -> Result<()> {
     let Some(path) = path else { return Ok(()) };
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(file.metadata()?.is_file(), "{} is read twice, so it must be a file", path.display());
+    ensure!(
+        file.metadata()?.is_file(),
+        "{} is read more than once, so it must be a file",
+        path.display()
+    );
     for (line, number) in BufReader::new(file).lines().zip(1_u64..) {
         let place = || format!("{}:{number}", path.display());
         let line = line.with_context(place)?;
@@ -120,45 +120,4 @@ async fn each_line(
         }
     }
     Ok(())
-}
-
-impl Toolbox {
-    /// Checks both files to their ends before it sends anything.
-    pub async fn import(
-        &self,
-        source: &SourceConfig,
-        event_ids: Option<&Path>,
-        records: Option<&Path>,
-        manner: Manner,
-    ) -> Result<Report> {
-        let mut outbox = Outbox::new(self, source, "import", manner)?;
-        let (mut id_lines, mut record_lines) = (0, 0);
-        each_line(event_ids, async |line| event_id(line).map(|_| id_lines += 1)).await?;
-        each_line(records, async |line| {
-            outbox.progress(|| format!("checked {record_lines} records"));
-            snapshot(source, line, outbox.bare_event("")).map(|_| record_lines += 1)
-        })
-        .await?;
-        outbox.report.count("event_ids", id_lines);
-        outbox.report.count("records", record_lines);
-
-        let mut done = 0;
-        let mut progress = |outbox: &mut Outbox<'_>| {
-            done += 1;
-            outbox.progress(|| format!("{done} of {} lines", id_lines + record_lines));
-        };
-        each_line(event_ids, async |line| {
-            progress(&mut outbox);
-            outbox.remember(line).await
-        })
-        .await?;
-        each_line(records, async |line| {
-            progress(&mut outbox);
-            let id = Operation::id("import", &[line]);
-            let (event, body) = snapshot(source, line, outbox.bare_event(&id))?;
-            outbox.send_as(id, Action::Offer, event, body.into()).await
-        })
-        .await?;
-        outbox.finish().await
-    }
 }
