@@ -9,7 +9,7 @@ const MARKUP: &str = r#"<img src=x onerror="document.title='owned'"><script>aler
 const AS_TEXT: &str = "&lt;script&gt;alert(1)&lt;/script&gt;&amp;#x";
 
 /// The page once its script has run. With `CONSOLE_SCREENSHOTS` set, that folder gets a picture.
-fn browse(rig: &Rig, consumer: &Server, name: &str, route: &str) -> String {
+pub fn browse(rig: &Rig, consumer: &Server, name: &str, route: &str) -> String {
     let mut chromium = Command::new(std::env::var_os("CHROMIUM").unwrap_or("chromium".into()));
     chromium
         .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"])

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::console::browse;
 use crate::rig::{CRM, Event, Rig, StandIn, eventually};
 use crate::toolbox::working_rig;
 
@@ -109,4 +110,24 @@ fn status_keeps_many_sources_apart_and_a_broken_one_hides_no_others_lag() {
     let problems = status["problems"].to_string();
     assert!(problems.contains("\"s000: Kafka has no topic"), "{problems}");
     assert!(problems.contains("\"s001: "), "{problems}");
+}
+
+#[test]
+fn the_console_shows_a_stall_and_rows_that_wait_as_text() {
+    let (rig, token) = (Rig::new(CRM), "a-token-for-these-tests");
+    let consumer = rig.start("consume", &format!("consumer.console_token = '{token}'")).ready();
+    rig.edge().deliver([Event::update("a", 1)]);
+    rig.settle("crm");
+    add_waiting_row(&rig, "table:customers", "a", "a row of plans with (id) = (<img src=x>)");
+    rig.rows(
+        "insert into hookgate.pauses (source, reason, until, since, cause)
+         values ('crm', 'by <script>', now() + interval '1 hour', '2026-03-02T09:00Z', 'locked')",
+    );
+    let page = browse(&rig, &consumer, "stalled", &format!("token={token}"));
+    let stall = ["locked</span>", "by &lt;script&gt;", "2026-03-02 09:00:00"];
+    for expected in stall.into_iter().chain(["Waiting rows</dt><dd>1", "2026-03-01 14:00:00"]) {
+        assert!(page.contains(expected), "{expected}: {page}");
+    }
+    let page = browse(&rig, &consumer, "waiting", &format!("token={token}&view=trace&id=a"));
+    assert!(page.contains("(id) = (&lt;img src=x&gt;)"), "{page}");
 }
