@@ -11,6 +11,7 @@ pub mod jobs;
 pub mod ledger;
 pub mod offsets;
 pub mod records;
+pub mod queries;
 mod schema;
 mod settings;
 mod shared_db;
