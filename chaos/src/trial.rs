@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::check::{Breach, Checker, Findings};
 use crate::handler::Handler;
@@ -67,6 +67,10 @@ impl Trial {
 
     pub fn events(&self) -> u32 {
         self.senders.tally().events.load(Relaxed)
+    }
+
+    pub fn checker(&self) -> MutexGuard<'_, Checker> {
+        self.checker.lock()
     }
 
     pub fn log(&self, line: impl fmt::Display) {

@@ -17,7 +17,7 @@ pub enum Breach {
 }
 
 impl Breach {
-    const ALL: [Self; 5] =
+    pub(crate) const ALL: [Self; 5] =
         [Self::Lost, Self::Repeated, Self::Regressed, Self::Revived, Self::Wrong];
 
     fn name(self) -> String {

@@ -1,6 +1,9 @@
 //! The checker. It knows the promises, what was sent, and what a user can see; nothing else.
 
 mod findings;
+mod isolation;
+mod mapped;
+mod statements;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -9,6 +12,7 @@ pub mod work;
 use std::collections::HashMap;
 
 pub use findings::{Breach, Findings};
+pub use isolation::Status;
 use serde_json::Value;
 
 use crate::senders::Receipt;
@@ -118,7 +122,7 @@ impl Checker {
 
     fn identify(&mut self, place: &'static str, seen: &Sighting<'_>) -> Option<Event> {
         let event = self.workload.find(seen.event_id).filter(|event| {
-            event.record_id() == seen.key && event.stored_version().to_string() == seen.version
+            event.key() == seen.key && event.stored_version().to_string() == seen.version
         });
         if event.is_none() {
             let Sighting { key, event_id, version, .. } = seen;
@@ -145,7 +149,12 @@ impl Checker {
     }
 
     /// `rows` are the events whose states a place holds; `belongs` says which winners it should.
-    fn judge_rows(&mut self, place: &'static str, rows: Vec<Event>, belongs: fn(&Event) -> bool) {
+    fn judge_rows(
+        &mut self,
+        place: &'static str,
+        rows: Vec<Event>,
+        belongs: impl Fn(&Event) -> bool,
+    ) {
         let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.record(), row)).collect();
         for (record, winner) in &self.winners {
             match rows.remove(record) {

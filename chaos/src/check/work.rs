@@ -1,32 +1,24 @@
-//! The user's own work: a table, SQL that runs once an event, and a handler.
+//! The user's own work: its schema and config, and the calls of its handler.
 
 use std::collections::HashMap;
 
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Breach, Checker};
+use super::{Breach, Checker, mapped, statements};
 use crate::system::Database;
 use crate::workload::{Event, Source};
 
-/// `effects` has no key, so SQL that runs twice shows twice.
-pub const SCHEMA: &str = "
-    create table customers (id text primary key, name text, version bigint not null);
-    create table effects (event_id text)";
+pub const SCHEMA: &str = include_str!("schema.sql");
 
 pub fn config(handler_url: &str) -> String {
+    let tables: String = mapped::TABLES.iter().map(mapped::MappedTable::config).collect();
     format!(
-        "[[sources.counter.tables]]\nname = 'public.customers'\nkey = 'id'\nversion = 'version'\n\
-         columns = {{ name = '/name' }}\n\
-         [[sources.counter.sql]]\nname = 'effect'\nstale = true\nparams = ['event_id']\n\
-         statement = 'insert into public.effects values ($1)'\n\
+        "{tables}{}\
          [[sources.timestamp.handlers]]\nname = 'farewell'\non = ['*.deleted']\nstale = true\n\
-         url = '{handler_url}'\nsecret = 'whsec_c2VjcmV0'\nbackoff = '50ms'\n"
+         url = '{handler_url}'\nsecret = 'whsec_c2VjcmV0'\nbackoff = '50ms'\n",
+        statements::CONFIG
     )
-}
-
-fn has_table_and_sql(event: &Event) -> bool {
-    event.source() == Source::Counter
 }
 
 fn has_handler(event: &Event) -> bool {
@@ -66,8 +58,8 @@ impl Checker {
 
     pub(super) fn judge_work(&mut self, database: &Database) -> Result<()> {
         self.judge_calls();
-        self.judge_effects(database)?;
-        self.judge_customers(database)
+        self.judge_statements(database)?;
+        self.judge_mapped_tables(database)
     }
 
     fn judge_calls(&mut self) {
@@ -85,40 +77,5 @@ impl Checker {
             let id = self.workload.event(number).id();
             self.findings.add(Breach::Wrong, HANDLER, id + ", not on .events");
         }
-    }
-
-    fn judge_effects(&mut self, database: &Database) -> Result<()> {
-        const PLACE: &str = "the user's SQL";
-        let mut runs = HashMap::<String, u32>::new();
-        database.each_row("select event_id from effects", |[id]| {
-            *runs.entry(id.into()).or_default() += 1;
-        })?;
-        for id in self.order.iter().filter(|event| has_table_and_sql(event)).map(Event::id) {
-            match runs.remove(&id) {
-                None => self.findings.add(Breach::Lost, PLACE, id),
-                Some(2..) => self.findings.add(Breach::Repeated, PLACE, id),
-                Some(_) => {}
-            }
-        }
-        for id in runs.into_keys() {
-            self.findings.add(Breach::Wrong, PLACE, id + ", not on .events");
-        }
-        Ok(())
-    }
-
-    fn judge_customers(&mut self, database: &Database) -> Result<()> {
-        const PLACE: &str = "the user's table";
-        let mut rows = Vec::new();
-        database.each_row("select id, name, version from customers", |[id, name, version]| {
-            let matches = |event: &Event| {
-                !event.deletes && event.record_id() == id && event.version.to_string() == version
-            };
-            match self.workload.find(name).filter(matches) {
-                Some(event) => rows.push(event),
-                None => self.findings.add(Breach::Wrong, PLACE, id),
-            }
-        })?;
-        self.judge_rows(PLACE, rows, |winner| has_table_and_sql(winner) && !winner.deletes);
-        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod consumer;
 mod edge;
 mod kafka;
+mod neighbour;
 mod postgres;
 
 use std::collections::BTreeMap;
@@ -34,6 +35,9 @@ pub enum Fault {
     PostgresRestored,
     PostgresWiped,
     PostgresCommitReplyLost,
+    TableLocked,
+    RowsLocked,
+    NeighbourSlow,
 }
 
 impl Fault {
@@ -52,6 +56,7 @@ impl Fault {
             PostgresWiped | PartitionsAdded => 1,
             SpoolDiskFull | BrokerKilled | BrokerFrozen | GroupOffsetsDeleted => 2,
             PostgresRestored | EdgeCutOff | EdgeProducerFailed | ConsumerKilled => 2,
+            TableLocked | RowsLocked | NeighbourSlow => 2,
             ConsumerKilledBetweenCommits | ConsumerFrozen | PostgresKilled | PostgresFrozen => 3,
             EdgeKilled | ConsumerJoined | ConsumerLeft => 4,
             KafkaCommitReplyLost | PostgresCommitReplyLost => 5,
@@ -98,6 +103,9 @@ impl<'a> Injector<'a> {
             Fault::PostgresRestored => self.restore_postgres(),
             Fault::PostgresWiped => self.replace_postgres(None),
             Fault::PostgresCommitReplyLost => self.trial.catch(Point::Stored).map(drop),
+            Fault::TableLocked => self.lock_table(),
+            Fault::RowsLocked => self.lock_rows(),
+            Fault::NeighbourSlow => self.slow_neighbour(),
         };
         injected.with_context(|| format!("during {}", fault.name()))?;
         *self.counts.entry(fault).or_default() += 1;

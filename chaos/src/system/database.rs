@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio_postgres::{NoTls, SimpleQueryMessage};
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
 use super::Offsets;
 use crate::wait::{self, PATIENCE};
@@ -13,13 +13,38 @@ pub struct Database {
     pub url: String,
 }
 
+/// A session with an open transaction. Its locks go when it is dropped.
+pub struct LockHolder {
+    pub pid: i32,
+    client: Client,
+}
+
+impl LockHolder {
+    /// Fails if the session has not lasted.
+    pub fn release(self) -> Result<()> {
+        wait::within(PATIENCE, self.client.batch_execute("rollback"))
+    }
+}
+
 impl Database {
-    pub fn run_within(&self, limit: Duration, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
-        wait::within(limit, async {
-            let (client, connection) = tokio_postgres::connect(&self.url, NoTls).await?;
-            tokio::spawn(connection);
-            client.simple_query(sql).await
+    async fn connect(&self) -> Result<Client, tokio_postgres::Error> {
+        let (client, connection) = tokio_postgres::connect(&self.url, NoTls).await?;
+        tokio::spawn(connection);
+        Ok(client)
+    }
+
+    /// Runs `sql` in a transaction that stays open.
+    pub fn hold(&self, sql: &str) -> Result<LockHolder> {
+        wait::within(PATIENCE, async {
+            let client = self.connect().await?;
+            let pid = client.query_one("select pg_backend_pid()", &[]).await?.get(0);
+            client.batch_execute(&format!("begin; {sql}")).await?;
+            anyhow::Ok(LockHolder { pid, client })
         })
+    }
+
+    pub fn run_within(&self, limit: Duration, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
+        wait::within(limit, async { self.connect().await?.simple_query(sql).await })
     }
 
     pub fn run(&self, sql: &str) -> Result<()> {
@@ -40,10 +65,21 @@ impl Database {
         Ok(())
     }
 
+    pub fn rows<const N: usize>(&self, sql: &str) -> Result<Vec<[String; N]>> {
+        let mut rows = Vec::new();
+        self.each_row(sql, |row: [&str; N]| rows.push(row.map(String::from)))?;
+        Ok(rows)
+    }
+
     pub fn number(&self, sql: &str) -> Result<i64> {
         let mut text = String::new();
         self.each_row(sql, |[value]| text = value.into())?;
         Ok(text.parse()?)
+    }
+
+    /// A binary that lacks it is still judged, by the rows that it leaves out.
+    pub fn has_waiting_rows_table(&self) -> Result<bool> {
+        Ok(self.number("select count(to_regclass('hookgate.waiting_rows'))")? == 1)
     }
 
     /// How far the raw topics are stored: all partitions, or those of one consumer.

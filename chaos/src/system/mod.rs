@@ -113,14 +113,18 @@ impl System {
         (0..self.consumers.len()).filter(|&index| self.consumers[index].is_running()).collect()
     }
 
-    /// Spooled events, handler calls, and deliveries that are not yet stored or not yet published.
+    /// Spooled events, handler calls, waiting rows, and deliveries not yet stored or published.
     pub fn backlog(&self) -> Result<i64> {
         let spooled = self.edges.iter().map(|edge| edge.metric("edge_spool_events"));
         let spooled = spooled.sum::<Result<f64>>()? as i64;
         let ends = self.cluster.raw_ends()?;
         let (stored, published) = (self.database.stored(None)?, self.cluster.published()?);
         let calls = self.database.number("select count(*) from hookgate.jobs")?;
-        Ok(spooled + calls + lead(&ends, &stored) + lead(&ends, &published))
+        let waiting = match self.database.has_waiting_rows_table()? {
+            true => self.database.number("select count(*) from hookgate.waiting_rows")?,
+            false => 0,
+        };
+        Ok(spooled + calls + waiting + lead(&ends, &stored) + lead(&ends, &published))
     }
 }
 

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use hookgate_devstack::{Port, Process, Signal};
 
 use super::wire::Wire;
+use crate::check::Status;
 use crate::wait::{self, PATIENCE};
 
 pub struct Node {
@@ -80,6 +81,15 @@ impl Node {
         let status = process.stop(Signal::SIGTERM, PATIENCE)?;
         ensure!(status.success(), "{} ended with {status} after SIGTERM", self.name);
         Ok(())
+    }
+
+    /// Runs `hookgate status` with its config, whether or not it is running itself.
+    pub fn status(&self) -> Result<Status> {
+        let mut command = tokio::process::Command::new(&self.binary);
+        command.args(["status", "--config"]).arg(&self.config).kill_on_drop(true);
+        let ended = wait::within(Duration::from_secs(30), async { command.output().await })?;
+        let output = String::from_utf8_lossy(&[ended.stdout, ended.stderr].concat()).into_owned();
+        Ok(Status { exit_code: ended.status.code(), output })
     }
 
     /// The sum of the series whose line starts with `series`, after `hookgate_`.

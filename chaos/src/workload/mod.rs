@@ -1,9 +1,16 @@
 //! What the providers have to say: every event is a function of the seed and its number.
 
+mod family;
+#[cfg(test)]
+mod tests;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+pub use family::Role;
+use family::{EVENTS_PER_FAMILY, Family};
 use fastrand::Rng;
+use serde_json::json;
 
 pub const SECRET: &str = "the-chaos-secret";
 pub const EVENTS_PER_RECORD: u32 = 8;
@@ -15,30 +22,36 @@ pub enum Source {
     Timestamp,
     /// Its sender never retries, so the edge spools for it.
     Spooled,
+    /// Its records are of several kinds, and refer to each other.
+    Billing,
+    /// A fault can make its statement slow.
+    Slow,
 }
 
 impl Source {
-    pub const ALL: [Self; 3] = [Self::Counter, Self::Timestamp, Self::Spooled];
-
-    pub fn of_record(record: u32) -> Self {
-        [Self::Counter, Self::Timestamp, Self::Counter, Self::Timestamp, Self::Spooled]
-            [record as usize % 5]
-    }
+    pub const ALL: [Self; 5] =
+        [Self::Counter, Self::Timestamp, Self::Spooled, Self::Billing, Self::Slow];
 
     pub fn name(self) -> &'static str {
-        ["counter", "timestamp", "spooled"][self as usize]
+        ["counter", "timestamp", "spooled", "billing", "slow"][self as usize]
+    }
+
+    pub fn has_kinds(self) -> bool {
+        self == Self::Billing
     }
 
     pub fn config(self) -> String {
         let own_keys = match self {
-            Self::Counter => "version = '/data/version'",
+            Self::Counter | Self::Slow => "version = '/data/version'",
             Self::Timestamp => "timestamp = '/data/version'",
             Self::Spooled => "version = '/data/version'\nspool = true",
+            Self::Billing => "version = '/data/version'\nkind = '{type:1}'",
         };
+        // A dead letter is a finding, which a paused source would keep from the checker.
         format!(
             "[sources.{}]\nsecrets = ['{SECRET}']\nevent_id = '/id'\nevent_type = '/type'\n\
              record_id = '/data/id'\nstate = '/data'\ndeleted_on = ['*.deleted']\n\
-             timeout = '5s'\n{own_keys}\n",
+             timeout = '5s'\nmax_dead_letters = 1000000\n{own_keys}\n",
             self.name()
         )
     }
@@ -51,6 +64,7 @@ pub struct Event {
     pub version: i64,
     pub deletes: bool,
     noise: u64,
+    family: Family,
 }
 
 impl Event {
@@ -58,8 +72,17 @@ impl Event {
         self.number / EVENTS_PER_RECORD
     }
 
+    /// Its place in the record's history.
+    fn step(&self) -> u32 {
+        self.number % EVENTS_PER_RECORD
+    }
+
+    pub fn role(&self) -> Role {
+        Role::of_record(self.record())
+    }
+
     pub fn source(&self) -> Source {
-        Source::of_record(self.record())
+        self.role().source()
     }
 
     /// As long and as scattered as one of Stripe's.
@@ -68,7 +91,15 @@ impl Event {
     }
 
     pub fn record_id(&self) -> String {
-        format!("cus_{}", self.record())
+        family::record_id(self.record())
+    }
+
+    /// Its record's key in Kafka.
+    pub fn key(&self) -> String {
+        match self.source().has_kinds() {
+            true => format!("{}/{}", self.role().noun(), self.record_id()),
+            false => self.record_id(),
+        }
     }
 
     /// As hookgate reports it.
@@ -79,12 +110,16 @@ impl Event {
     /// No two events have the same, so a row shows which one made it.
     pub fn state(&self) -> String {
         let (id, name, version) = (self.record_id(), self.id(), self.version);
-        format!(r#"{{"id":"{id}","name":"{name}","version":{version}}}"#)
+        let fields = self.family.constrained_fields(self).into_iter();
+        let more: String =
+            fields.map(|(field, value)| format!(r#","{field}":{}"#, json!(value))).collect();
+        format!(r#"{{"id":"{id}","name":"{name}","version":{version}{more}}}"#)
     }
 
     pub fn body(&self) -> String {
         let action = if self.deletes { "deleted" } else { "updated" };
-        format!(r#"{{"id": "{}", "type":"customer.{action}","data":{}}}"#, self.id(), self.state())
+        let (id, noun, state) = (self.id(), self.role().noun(), self.state());
+        format!(r#"{{"id": "{id}", "type":"{noun}.{action}","data":{state}}}"#)
     }
 }
 
@@ -97,12 +132,20 @@ impl Workload {
     /// In a record's history, one step in four is a tie and one event in seven a delete.
     pub fn event(self, number: u32) -> Event {
         let record = number / EVENTS_PER_RECORD;
-        let mut rng = Rng::with_seed(Rng::with_seed(self.seed).u64(..) ^ u64::from(record));
-        let first = if Source::of_record(record) == Source::Timestamp { 1_750_000_000 } else { 1 };
-        let mut event = Event { number, version: first, deletes: false, noise: 0 };
-        for _ in 0..=number % EVENTS_PER_RECORD {
+        let seed = Rng::with_seed(self.seed).u64(..);
+        let mut rng = Rng::with_seed(seed ^ u64::from(record));
+        let (role, family) = (Role::of_record(record), Family::of_record(record, seed));
+        let first = if role.source() == Source::Timestamp { 1_750_000_000 } else { 1 };
+        let mut event = Event { number, version: first, deletes: false, noise: 0, family };
+        for _ in 0..=event.step() {
             event.version += rng.i64(0..4);
             (event.deletes, event.noise) = (rng.u8(..7) == 0, rng.u64(..));
+        }
+        // Where constraints depend on the last event, it never ties, so it wins in any order.
+        if event.step() == EVENTS_PER_RECORD - 1
+            && let Some(deletes) = family.ends_deleted(role)
+        {
+            (event.version, event.deletes) = (event.version + 1, deletes);
         }
         event
     }
@@ -132,11 +175,18 @@ impl Schedule {
         while self.waiting.peek().is_none_or(|Reverse((turn, _))| *turn >= self.events) {
             self.add_event();
         }
-        self.leftover().expect("one is waiting")
+        self.pop().expect("one is waiting")
     }
 
-    /// The next delivery of the events scheduled so far.
+    /// The next delivery of the families begun so far. Half a family would break constraints.
     pub fn leftover(&mut self) -> Option<u32> {
+        while !self.events.is_multiple_of(EVENTS_PER_FAMILY) {
+            self.add_event();
+        }
+        self.pop()
+    }
+
+    fn pop(&mut self) -> Option<u32> {
         self.waiting.pop().map(|Reverse((_, number))| number)
     }
 
