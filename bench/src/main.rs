@@ -47,7 +47,7 @@ fn main() -> Result<()> {
         for cell in cells {
             let names: Vec<_> = plan.contenders(cell).iter().map(|who| who.name()).collect();
             println!(
-                "{:<9}{:<13}{}: {}",
+                "{:<10}{:<13}{}: {}",
                 cell.suite.name(),
                 cell.name,
                 cell.title,

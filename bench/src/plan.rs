@@ -15,6 +15,9 @@ pub enum Suite {
     Pipeline,
     Scale,
     Jobs,
+    Isolation,
+    Tables,
+    Idle,
 }
 
 impl Suite {
@@ -81,6 +84,13 @@ pub mod name {
     pub const DEEP_DELIVERY: &str = "delivery-1m";
     pub const INGESTION: &str = "ingest";
     pub const DEEP_INGESTION: &str = "ingest-1m";
+    pub const WELL: &str = "well";
+    pub const LOCKED: &str = "locked";
+    pub const SLOW: &str = "slow";
+    pub const FAILING: &str = "failing";
+    pub const UNRELATED: &str = "unrelated";
+    pub const RELATED: &str = "related";
+    pub const IDLE_SOURCES: &str = "1000-sources";
 }
 
 const fn cell(suite: Suite, name: &'static str, title: &'static str) -> Cell {
@@ -124,8 +134,8 @@ impl Cell {
 }
 
 /// Cells that leave a process with more memory come after those with a memory target.
-pub static CELLS: [Cell; 26] = {
-    use Suite::{Consumer, Edge, Jobs, Pipeline, Scale};
+pub static CELLS: [Cell; 33] = {
+    use Suite::{Consumer, Edge, Idle, Isolation, Jobs, Pipeline, Scale, Tables};
     [
         cell(Edge, name::MAIN, "2.4 KB, 256 connections").headline(),
         cell(Edge, name::LATENCY, "2.4 KB, at half the fastest peer's rate").headline(),
@@ -156,6 +166,18 @@ pub static CELLS: [Cell; 26] = {
         cell(Jobs, name::DEEP_DELIVERY, "Delivery, a million jobs waiting").backlog_rate(12_000),
         cell(Jobs, name::INGESTION, "Ingestion, a job for each event").backlog_rate(12_000),
         cell(Jobs, name::DEEP_INGESTION, "Ingestion, a million jobs waiting").backlog_rate(12_000),
+        cell(Isolation, name::WELL, "500 events/s, the neighbour well").sources(2),
+        cell(Isolation, name::LOCKED, "500 events/s, the neighbour's table locked").sources(2),
+        cell(Isolation, name::SLOW, "500 events/s, the neighbour's statement slow").sources(2),
+        cell(Isolation, name::FAILING, "500 events/s, the neighbour's events failing").sources(2),
+        cell(Tables, name::UNRELATED, "Three tables, no foreign keys")
+            .mix(Mix::Related)
+            .backlog_rate(12_000),
+        cell(Tables, name::RELATED, "Three tables, a chain of foreign keys")
+            .mix(Mix::Related)
+            .backlog_rate(12_000),
+        // Last, since the broker takes long to delete its topics.
+        cell(Idle, name::IDLE_SOURCES, "1,000 idle sources, 1 partition each").sources(1000),
     ]
 };
 
@@ -209,7 +231,14 @@ impl Plan {
         };
         let needs_top_rate = self.rate.is_none()
             && CELLS.iter().any(|cell| cell.is(Suite::Edge, name::LATENCY) && chosen(cell));
-        let needed = |cell: &Cell| needs_top_rate && cell.is(Suite::Edge, name::MAIN);
+        // A cell brings the one that its target is relative to.
+        let needed = |cell: &Cell| match (cell.suite, cell.name) {
+            (Suite::Edge, name::MAIN) => needs_top_rate,
+            (Suite::Isolation, name::WELL) | (Suite::Tables, name::UNRELATED) => {
+                CELLS.iter().any(|other| other.suite == cell.suite && chosen(other))
+            }
+            _ => false,
+        };
         let cells: Vec<_> = CELLS.iter().filter(|cell| chosen(cell) || needed(cell)).collect();
         ensure!(!cells.is_empty(), "the filters leave nothing to measure");
         Ok(cells)
@@ -243,6 +272,7 @@ pub fn entrants(cell: &Cell) -> &'static [Contender] {
         Suite::Consumer => &[Hookgate, CamelArrays, Debezium, PerEvent],
         Suite::Jobs if cell.name == name::DELIVERY => &[Hookgate, PerJob],
         Suite::Pipeline | Suite::Scale | Suite::Jobs => &[Hookgate],
+        Suite::Isolation | Suite::Tables | Suite::Idle => &[Hookgate],
     }
 }
 

@@ -4,6 +4,7 @@
 //! so signing one costs three SHA-256 blocks whatever its size.
 
 pub mod filler;
+mod related;
 
 use std::io::Write;
 use std::ops::Range;
@@ -15,6 +16,8 @@ use openssl::ec::{EcGroup, EcKey};
 use openssl::ecdsa::EcdsaSig;
 use openssl::nid::Nid;
 use openssl::pkey::Private;
+use related::Member;
+pub use related::{KINDS, Shuffle};
 use sha2::{Digest, Sha256};
 
 pub const SECRET: &str = "benchmark-secret";
@@ -39,6 +42,8 @@ pub enum Mix {
     HotRecords,
     /// Every second delivery repeats a recent one.
     Duplicates,
+    /// New records that refer to each other, as `Events::shuffle` deals them.
+    Related,
     SendGridBatch,
 }
 
@@ -81,6 +86,8 @@ struct Head {
 
 pub struct Events {
     pub shape: Shape,
+    /// Of the present backlog, with `Mix::Related`.
+    pub shuffle: Shuffle,
     sources: Vec<String>,
     heads: Vec<Head>,
     key: SendGridKey,
@@ -89,7 +96,8 @@ pub struct Events {
 impl Events {
     pub fn new(shape: Shape, key: &SendGridKey) -> Result<Self> {
         let sources = shape.source_names();
-        let mut events = Self { shape, sources, heads: Vec::new(), key: key.clone() };
+        let shuffle = Shuffle::new(FIRST_NUMBER, 0);
+        let mut events = Self { shape, shuffle, sources, heads: Vec::new(), key: key.clone() };
         let mut tail = Vec::new();
         events.write_tail(FIRST_NUMBER, &mut tail);
         let (opening, filler): (_, fn(&mut _, _) -> _) = match shape.mix {
@@ -105,6 +113,17 @@ impl Events {
         };
         events.heads = (0..HEADS_BYTES / shape.bytes).map(head).collect();
         Ok(events)
+    }
+
+    /// The same events, all for one of the sources.
+    pub fn of_source(mut self, index: usize) -> Self {
+        self.sources = vec![self.sources.swap_remove(index)];
+        self.shape.sources = 1;
+        self
+    }
+
+    pub fn sources(&self) -> &[String] {
+        &self.sources
     }
 
     pub fn per_request(&self) -> u64 {
@@ -132,6 +151,14 @@ impl Events {
 
     pub fn record_id(&self, event: u64) -> String {
         format!("rec_{}", self.record(event))
+    }
+
+    pub fn member(&self, event: u64) -> Member {
+        self.shuffle.member(event).unwrap_or_default()
+    }
+
+    pub fn parent_id(&self, event: u64) -> String {
+        format!("rec_{}", Id::of(!self.member(event).parent()))
     }
 
     /// The number of the event whose body this is.
@@ -189,7 +216,11 @@ impl Events {
     }
 
     fn record(&self, event: u64) -> Id {
-        Id::of(!if self.shape.mix == Mix::HotRecords { event % HOT_RECORDS } else { event })
+        Id::of(!match self.shape.mix {
+            Mix::HotRecords => event % HOT_RECORDS,
+            Mix::Related => self.member(event).record,
+            _ => event,
+        })
     }
 
     /// An event's number is also its record's version.
@@ -200,6 +231,15 @@ impl Events {
                 out,
                 r#""event":"delivered","sg_message_id":"rec_{record}","sg_event_id":"evt_{id}"}}"#
             ),
+            Mix::Related => {
+                let parent = self.parent_id(event);
+                let event_type = format!(r#""{}.updated""#, KINDS[self.member(event).kind]);
+                // Spaces pad the type, so that every body has the same length.
+                write!(
+                    out,
+                    r#""parent":"{parent}","id":"rec_{record}","version":{event}}},"type":{event_type:24},"id":"evt_{id}"}}"#
+                )
+            }
             _ => write!(
                 out,
                 r#""id":"rec_{record}","version":{event}}},"type":"invoice.updated","id":"evt_{id}"}}"#

@@ -111,6 +111,11 @@ impl<'a> Lab<'a> {
         }
     }
 
+    /// Where the next `send` starts.
+    pub fn next_number(&self) -> u64 {
+        self.next_number.get()
+    }
+
     /// Runs a load whose events no earlier one has used.
     pub fn send(&self, load: &mut Load, pace: Pace) -> Result<Run> {
         let run = load.run(self.next_number.get(), pace)?;

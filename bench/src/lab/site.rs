@@ -40,6 +40,16 @@ impl<'a> Site<'a> {
         cells: &[&Cell],
         source: &Table,
     ) -> Result<Self> {
+        Self::create_each(lab, prefix, cells, |_| source.clone())
+    }
+
+    /// `keys_of` gives more keys for the custom source of that name.
+    pub fn create_each(
+        lab: &'a Lab<'a>,
+        prefix: &str,
+        cells: &[&Cell],
+        keys_of: impl Fn(&str) -> Table,
+    ) -> Result<Self> {
         let sources: BTreeSet<_> =
             cells.iter().flat_map(|cell| cell.shape.source_names()).collect();
         let site = Self {
@@ -52,7 +62,7 @@ impl<'a> Site<'a> {
             edge_admin: free_port()?,
             consumer_admin: free_port()?,
         };
-        fs::write(&site.config, site.config(&sources, source)?.to_string())?;
+        fs::write(&site.config, site.config(&sources, keys_of)?.to_string())?;
         let log = lab.scratch.path().join(format!("{prefix}-migrate.log"));
         hookgate_devstack::Process::spawn(&mut site.hookgate("migrate"), &log)?
             .succeed(START_TIMEOUT)?;
@@ -112,7 +122,7 @@ impl<'a> Site<'a> {
             .env("PGPASSWORD", self.database.password()?))
     }
 
-    fn config(&self, sources: &BTreeSet<String>, more: &Table) -> Result<Table> {
+    fn config(&self, sources: &BTreeSet<String>, keys_of: impl Fn(&str) -> Table) -> Result<Table> {
         let [listen, edge_admin, consumer_admin] =
             [self.listen, self.edge_admin, self.consumer_admin]
                 .map(|port| format!("127.0.0.1:{port}"));
@@ -127,7 +137,7 @@ impl<'a> Site<'a> {
         if sources.len() >= 100 {
             merge(&mut config, &toml! { kafka = { partitions = 1 } });
         }
-        let mut custom = toml! {
+        let custom = toml! {
             secrets = [SECRET]
             event_id = "/id"
             event_type = "/type"
@@ -136,15 +146,18 @@ impl<'a> Site<'a> {
             state = "/data"
             deleted_on = ["*.deleted"]
         };
-        merge(&mut custom, more);
         let key = self.lab.key.public()?;
         let sendgrid = toml! {
             provider = "sendgrid"
             secrets = [key]
         };
         let source = |name: &String| {
-            let table = if name == SENDGRID_SOURCE { &sendgrid } else { &custom };
-            (name.clone(), Value::Table(table.clone()))
+            if name == SENDGRID_SOURCE {
+                return (name.clone(), Value::Table(sendgrid.clone()));
+            }
+            let mut table = custom.clone();
+            merge(&mut table, &keys_of(name));
+            (name.clone(), Value::Table(table))
         };
         config.insert("sources".into(), Value::Table(sources.iter().map(source).collect()));
         self.lab.plan.set.iter().for_each(|extra| merge(&mut config, extra));

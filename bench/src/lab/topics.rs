@@ -49,7 +49,7 @@ impl<'a> Topics<'a> {
 
     /// The end of every partition of the `raw` or `events` topics that `events` go to.
     pub fn ends(&self, events: &Events, suffix: &str) -> Result<Offsets> {
-        let sources = events.shape.source_names();
+        let sources = events.sources();
         let names: Vec<_> =
             sources.iter().map(|s| format!("{}.{s}.{suffix}", self.prefix)).collect();
         let mut wanted = TopicPartitionList::new();

@@ -25,6 +25,8 @@ pub enum Metric {
     PostgresCpu,
     /// Of the benchmark itself, which is mostly the load generator.
     HarnessCpu,
+    /// Percent of one core, where there are no events to divide by.
+    CoreShare,
     /// Peak resident MiB.
     Memory,
     Refused,

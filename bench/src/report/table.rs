@@ -9,11 +9,12 @@ use clap::ValueEnum;
 use super::{Metric, Results, Row, Spread, number, targets};
 use crate::plan::{Plan, Suite};
 
-const COLUMNS: [(Metric, &str); 10] = [
+const COLUMNS: [(Metric, &str); 11] = [
     (Metric::Rate, "Events/s"),
     (Metric::P50, "p50 ms"),
     (Metric::P99, "p99 ms"),
     (Metric::Cpu, "CPU µs"),
+    (Metric::CoreShare, "CPU % of a core"),
     (Metric::Memory, "Peak MiB"),
     (Metric::KafkaCpu, "Kafka µs"),
     (Metric::PostgresCpu, "Postgres µs"),
@@ -70,7 +71,7 @@ fn figure(row: &Row, metric: Metric) -> Option<String> {
     let Spread { low, median, high } = row.spread(metric)?;
     Some(match metric {
         Metric::Memory | Metric::Refused | Metric::Noise => number(high),
-        Metric::Rate | Metric::P99 | Metric::Cpu if row.samples.len() > 1 => {
+        Metric::Rate | Metric::P99 | Metric::Cpu | Metric::CoreShare if row.samples.len() > 1 => {
             format!("{} ({}–{})", number(median), number(low), number(high))
         }
         _ => number(median),

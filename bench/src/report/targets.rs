@@ -1,12 +1,12 @@
 //! Each target, and whether the results meet it.
 
-use super::Metric::{Cpu, Memory, P99, Rate};
+use super::Metric::{CoreShare, Cpu, Memory, P99, Rate};
 use super::{Results, Rows, number};
 use crate::plan::Contender::{Bare, Hookgate, HookgateTable, PerEvent, PerJob, SqlLimit};
-use crate::plan::Suite::{Consumer, Edge, Jobs, Pipeline, Scale};
+use crate::plan::Suite::{Consumer, Edge, Idle, Isolation, Jobs, Pipeline, Scale, Tables};
 use crate::plan::name::{
-    BACKLOG, DEEP_DELIVERY, DEEP_INGESTION, DELIVERY, INGESTION, LARGE_LEDGER, LATENCY, MAIN,
-    SMALL_LEDGER,
+    BACKLOG, DEEP_DELIVERY, DEEP_INGESTION, DELIVERY, FAILING, IDLE_SOURCES, INGESTION,
+    LARGE_LEDGER, LATENCY, LOCKED, MAIN, RELATED, SLOW, SMALL_LEDGER, UNRELATED, WELL,
 };
 use crate::plan::{Contender, entrants};
 
@@ -36,6 +36,8 @@ pub fn judge(results: &Results) -> Vec<[String; 4]> {
         plain(Some(median(cell)? / median(base)?))
     };
     let growth = |metric| between(Scale, LARGE_LEDGER, SMALL_LEDGER, metric);
+    let beside = |neighbour| between(Isolation, neighbour, WELL, P99);
+    let idle = results.cell(Idle, IDLE_SOURCES);
 
     let mapped = plain(ratio(&consumer, HookgateTable, Rate).map(f64::recip));
     let efficiency = against_best(&edge, Cpu).map(|(cost, peer)| (1.0 / cost, peer));
@@ -43,7 +45,9 @@ pub fn judge(results: &Results) -> Vec<[String; 4]> {
         .best_peer(Rate)
         .and_then(|(peer, _)| Some((ratio(&results.cell(Edge, LATENCY), peer, P99)?, Some(peer))));
     let visible = results.cell(Pipeline, LATENCY).median(Hookgate, P99);
-    let consumer_cells = results.cells().filter(|(cell, _)| matches!(cell.suite, Consumer | Scale));
+    let consumer_cells = results
+        .cells()
+        .filter(|(cell, _)| matches!(cell.suite, Consumer | Scale | Isolation | Tables));
     let consumer_peak = consumer_cells.filter_map(|(_, rows)| peak(&rows)).reduce(f64::max);
 
     #[rustfmt::skip]
@@ -65,6 +69,12 @@ pub fn judge(results: &Results) -> Vec<[String; 4]> {
         ("Jobs: deliveries/s against a transaction per job", AtLeast(2.0), "x", against(&results.cell(Jobs, DELIVERY), PerJob, Rate)),
         ("Jobs: deliveries/s with a million waiting against few", AtLeast(0.8), "x", between(Jobs, DEEP_DELIVERY, DELIVERY, Rate)),
         ("Jobs: events/s with a million waiting against few", AtLeast(0.8), "x", between(Jobs, DEEP_INGESTION, INGESTION, Rate)),
+        ("Isolation: p99 beside a locked source against a well one", AtMost(2.0), "x", beside(LOCKED)),
+        ("Isolation: p99 beside a slow source against a well one", AtMost(2.0), "x", beside(SLOW)),
+        ("Isolation: p99 beside a failing source against a well one", AtMost(2.0), "x", beside(FAILING)),
+        ("Tables: events/s with foreign keys against without", AtLeast(0.6), "x", between(Tables, RELATED, UNRELATED, Rate)),
+        ("Idle: memory with 1,000 sources", AtMost(200.0), " MiB", plain(peak(&idle))),
+        ("Idle: share of a core with 1,000 sources", AtMost(5.0), "%", plain(idle.median(Hookgate, CoreShare))),
     ];
     // A win over the peers that happened to run is not the target.
     let partial = results.cells().any(|(cell, rows)| {
@@ -134,5 +144,23 @@ mod tests {
         );
         assert_eq!(with(&[(Go, 1000.0), (Camel, 500.0), (Express, 5.0)]), "3.00x (go), met");
         assert_eq!(with(&[(Go, 1000.0)]), "3.00x (go), met among the peers that ran");
+    }
+
+    #[test]
+    fn a_troubled_cell_is_judged_against_the_plain_one_of_its_suite() {
+        let mut results = Results::default();
+        for (name, metric, value) in [
+            (WELL, P99, 20.0),
+            (LOCKED, P99, 30.0),
+            (FAILING, P99, 50.0),
+            (UNRELATED, Rate, 1000.0),
+            (RELATED, Rate, 500.0),
+        ] {
+            let mut sample = Sample::default();
+            sample.set(metric, value);
+            results.add(CELLS.iter().find(|cell| cell.name == name).unwrap(), Hookgate, sample);
+        }
+        let verdicts: Vec<_> = judge(&results).iter().map(|line| line[2..].join(", ")).collect();
+        assert_eq!(verdicts, ["1.50x, met", "2.50x, **missed**", "0.50x, **missed**"]);
     }
 }

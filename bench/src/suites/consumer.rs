@@ -1,7 +1,7 @@
 //! From a backlog in Kafka to ledger and rows, and for hookgate also to its three topics.
 
 use anyhow::Result;
-use toml::toml;
+use toml::{Table, toml};
 
 use super::backlog::{Drain, Feed, Rig};
 use super::sql_limit::SqlLimit;
@@ -59,17 +59,25 @@ fn start<'a>(
 }
 
 fn site_with_table<'a>(lab: &'a Lab<'a>, prefix: &str, cells: &[&Cell]) -> Result<Site<'a>> {
-    let source = toml! {
+    let site = Site::create_with(lab, prefix, cells, &invoice_mapping("public.invoices"))?;
+    create_invoice_table(&site, "public.invoices")?;
+    Ok(site)
+}
+
+/// The keys that map a source's records to `table`.
+pub fn invoice_mapping(table: &str) -> Table {
+    toml! {
         [[tables]]
-        name = "public.invoices"
+        name = table
         key = "id"
         version = "version"
         columns = { customer = "/customer", status = "/status", total = "/total", paid = "/paid" }
-    };
-    let site = Site::create_with(lab, prefix, cells, &source)?;
-    site.database.execute(
-        "create table public.invoices (id text primary key, version bigint not null,
-                                       customer text, status text, total bigint, paid boolean)",
-    )?;
-    Ok(site)
+    }
+}
+
+pub fn create_invoice_table(site: &Site, table: &str) -> Result<()> {
+    site.database.execute(&format!(
+        "create table {table} (id text primary key, version bigint not null,
+                               customer text, status text, total bigint, paid boolean)"
+    ))
 }

@@ -3,10 +3,15 @@
 mod backlog;
 mod consumer;
 mod edge;
+mod idle;
+mod isolation;
 mod jobs;
+mod neighbour;
 mod pipeline;
 mod scale;
 mod sql_limit;
+mod steady;
+mod tables;
 pub mod toolbox;
 
 use anyhow::Result;
@@ -31,6 +36,9 @@ pub fn run(
             Suite::Pipeline => pipeline::run(lab, cells, results),
             Suite::Jobs => jobs::run(lab, cells, results),
             Suite::Scale => scale::run(lab, cells, results),
+            Suite::Isolation => isolation::run(lab, cells, results),
+            Suite::Tables => tables::run(lab, cells, results),
+            Suite::Idle => idle::run(lab, cells[0], results),
         };
         results.or_note(&suite.name(), outcome);
         save(results)?;

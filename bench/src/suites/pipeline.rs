@@ -1,14 +1,11 @@
 //! Edge and consumer at work together.
 
-use std::collections::HashMap;
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use rdkafka::Message;
-use rdkafka::consumer::BaseConsumer;
+use anyhow::{Result, ensure};
 
 use super::backlog::{Feed, Rig};
+use super::steady::{Steady, Timings};
 use crate::events::Events;
 use crate::lab::{Lab, Meter, Site};
 use crate::load::{Load, Pace, Run};
@@ -16,7 +13,6 @@ use crate::plan::{Cell, Contender, name};
 use crate::report::{Metric, Results, Sample};
 
 const STEADY_RATE: f64 = 1000.0;
-const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 
 pub fn run(lab: &Lab, cells: &[&'static Cell], results: &mut Results) -> Result<()> {
     let mut rig =
@@ -97,73 +93,12 @@ fn at_steady_rate(
     events: &Events,
     length: Duration,
 ) -> Result<[Sample; 3]> {
-    let (starts, published) =
-        (rig.feed.site.topics.ends(events, "raw")?, rig.feed.site.topics.ends(events, "events")?);
-    let subscriber = rig.feed.site.topics.subscribe(&published, false)?;
-    // It connects only when polled, which is not the pipeline's latency.
-    ensure!(
-        subscriber.poll(Duration::from_millis(700)).is_none(),
-        "a message before the first POST"
-    );
-    let mut load = Load::connect(rig.feed.edge.port, cell.connections, events)?;
-    let (url, expected) = (&rig.feed.site.database.url, OnceLock::new());
-
+    let mut steady = Steady::prepare(rig, cell, events)?;
     let meters = Meters::start(lab, rig)?;
-    let (run, visible) = std::thread::scope(|scope| {
-        let watcher = scope.spawn(|| watch(&subscriber, url, events, &expected));
-        let run = lab.send(&mut load, Pace::Fixed { per_second: STEADY_RATE, length });
-        _ = expected.set(run.as_ref().map_or(0, |run| run.acks.len()));
-        (run, watcher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    });
-    let (run, visible) = (rig.feed.edge.explain(run)?, rig.consumer.explain(visible)?);
+    let Timings { run, from_post, from_ack } = steady.send(rig, STEADY_RATE, length)?;
     let [mut both, edge, mut consumer] = meters.stop(&run, run.elapsed)?;
-
-    let (mut from_post, mut from_ack) = (run.overdue.clone(), Vec::new());
-    for ack in &run.acks {
-        let seen = *visible.get(&ack.request).context("an acknowledged event never appeared")?;
-        from_post.push(seen - ack.due);
-        from_ack.push(seen.saturating_duration_since(ack.answered));
-    }
     both.set_latencies(from_post);
     consumer.set_latencies(from_ack);
-
-    let ends = rig.feed.written_since(events, &starts)?;
-    rig.await_drained(&ends)?;
-    rig.check_and_trim(events, run.events(events), &published, &ends)?;
+    steady.check(rig, &run)?;
     Ok([both, edge, consumer])
-}
-
-/// When each event had both reached the subscriber and been read back as a row.
-fn watch(
-    subscriber: &BaseConsumer,
-    url: &str,
-    events: &Events,
-    expected: &OnceLock<usize>,
-) -> Result<HashMap<u64, Instant>> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let client = runtime.block_on(crate::lab::connect(url))?;
-    let query = "select count(*) from unnest($2::text[]) sent (wanted), lateral (
-        select from hookgate.records
-        where source = $1 and tenant = '' and kind = '' and id = wanted offset 0) found";
-    let query = runtime.block_on(client.prepare(query))?;
-    let (mut visible, mut last) = (HashMap::new(), Instant::now());
-    while expected.get().is_none_or(|&count| visible.len() < count) {
-        let mut numbers = Vec::new();
-        let mut patience = Duration::from_millis(50);
-        while let Some(message) = subscriber.poll(patience).transpose()? {
-            numbers.push(message.payload().and_then(Events::number).context("not an event")?);
-            patience = Duration::ZERO;
-        }
-        let Some(&first) = numbers.first() else {
-            ensure!(last.elapsed() < SILENCE_LIMIT, "nothing was published for {SILENCE_LIMIT:?}");
-            continue;
-        };
-        let ids: Vec<_> = numbers.iter().map(|&number| events.record_id(number)).collect();
-        let rows: i64 =
-            runtime.block_on(client.query_one(&query, &[&events.source(first), &ids]))?.get(0);
-        ensure!(rows == ids.len() as i64, "an event was published before its row was visible");
-        last = Instant::now();
-        visible.extend(numbers.into_iter().map(|number| (number, last)));
-    }
-    Ok(visible)
 }
