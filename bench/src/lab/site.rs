@@ -15,6 +15,9 @@ use super::{Database, Lab, START_TIMEOUT, Server, Topics, peers};
 use crate::events::{SECRET, SENDGRID_SOURCE};
 use crate::plan::{Cell, Contender};
 
+/// Kafka refuses a request that makes over 10,000 metadata records, and a source makes about 25.
+const SOURCES_PER_MIGRATION: usize = 250;
+
 /// Its topics and database go when it is dropped.
 pub struct Site<'a> {
     pub topics: Topics<'a>,
@@ -62,10 +65,14 @@ impl<'a> Site<'a> {
             edge_admin: free_port()?,
             consumer_admin: free_port()?,
         };
-        fs::write(&site.config, site.config(&sources, keys_of)?.to_string())?;
+        let sources: Vec<_> = sources.into_iter().collect();
         let log = lab.scratch.path().join(format!("{prefix}-migrate.log"));
-        hookgate_devstack::Process::spawn(&mut site.hookgate("migrate"), &log)?
-            .succeed(START_TIMEOUT)?;
+        for done in (0..sources.len()).step_by(SOURCES_PER_MIGRATION) {
+            let so_far = &sources[..sources.len().min(done + SOURCES_PER_MIGRATION)];
+            fs::write(&site.config, site.config(so_far, &keys_of)?.to_string())?;
+            hookgate_devstack::Process::spawn(&mut site.hookgate("migrate"), &log)?
+                .succeed(START_TIMEOUT)?;
+        }
         Ok(site)
     }
 
@@ -122,7 +129,7 @@ impl<'a> Site<'a> {
             .env("PGPASSWORD", self.database.password()?))
     }
 
-    fn config(&self, sources: &BTreeSet<String>, keys_of: impl Fn(&str) -> Table) -> Result<Table> {
+    fn config(&self, sources: &[String], keys_of: impl Fn(&str) -> Table) -> Result<Table> {
         let [listen, edge_admin, consumer_admin] =
             [self.listen, self.edge_admin, self.consumer_admin]
                 .map(|port| format!("127.0.0.1:{port}"));

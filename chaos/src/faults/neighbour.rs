@@ -12,6 +12,9 @@ use crate::workload::Source;
 const GUESTS: [Option<Fault>; 3] = [None, Some(Fault::ConsumerKilled), Some(Fault::ConsumerJoined)];
 /// For what should take seconds. It leaves room for a hand-over on a busy machine.
 const LIMIT: Duration = Duration::from_secs(60);
+/// Deliveries to the slow source. Their statements take longer than `LIMIT`, so no other source
+/// can keep to it by waiting for them.
+const SLOW_BACKLOG: i64 = 400;
 
 /// A mapped table, and the sources that write to it or check a foreign key against it.
 type Target = (&'static str, &'static [Source]);
@@ -39,7 +42,11 @@ impl Injector<'_> {
         let blocked = format!(
             "select count(*) from pg_stat_activity where {pid} = any(pg_blocking_pids(pid))"
         );
-        wait::until("a consumer to wait for the lock", || Ok(database.number(&blocked)? > 0))?;
+        wait::until("a consumer to wait for the lock", || {
+            // The rows locked so far may have had their last event.
+            holder.run(sql)?;
+            Ok(database.number(&blocked)? > 0)
+        })?;
 
         let mut status = None;
         _ = wait::until_within(LIMIT, "status to name the lock", || {
@@ -58,6 +65,10 @@ impl Injector<'_> {
         database.run("update delay set seconds = 0.3")?;
         let sleeping = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'";
         wait::until("a statement to be slow", || Ok(database.number(sleeping)? > 0))?;
+
+        let ends = || Ok(of_source(&self.trial.system.cluster.raw_ends()?, Source::Slow));
+        let before = wait::value("offsets", || ends().map(Some))?;
+        wait::until("a slow backlog", || Ok(lead(&ends()?, &before) >= SLOW_BACKLOG))?;
 
         // A batch that began at full speed may be the first step, so it has to take two.
         self.watch_slow_source()?;

@@ -20,9 +20,13 @@ pub struct LockHolder {
 }
 
 impl LockHolder {
+    pub fn run(&self, sql: &str) -> Result<()> {
+        wait::within(PATIENCE, self.client.batch_execute(sql))
+    }
+
     /// Fails if the session has not lasted.
     pub fn release(self) -> Result<()> {
-        wait::within(PATIENCE, self.client.batch_execute("rollback"))
+        self.run("rollback")
     }
 }
 
