@@ -1,13 +1,18 @@
 //! A message of a raw topic on its way through the consumer.
 
-use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use hookgate_core::envelope::{Envelope, Outcome};
-use hookgate_core::order::{ERASED_EPOCH, Row};
+use hookgate_core::envelope::{Action, Envelope, Outcome};
+use hookgate_store::ledger::{Entry, Position};
+use hookgate_store::offsets::Progress;
+use hookgate_store::records::StoredRow;
+
+/// Past this, a delivery is stored alone, and only one such is in hand at a time.
+pub const LARGE_BYTES: usize = 4 << 20;
 
 /// A partition of a source's raw topic that this consumer is working on.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Lane {
     pub source_index: usize,
     pub source: String,
@@ -15,17 +20,40 @@ pub struct Lane {
     pub topic_id: String,
     /// The largest state that `.records` takes.
     pub max_state: usize,
+    /// The offset after the partition's last message, when work on it began.
+    pub first_end: i64,
     /// The next offset to store.
-    pub stored: Cursor,
+    pub stored: SharedOffset,
     /// The next offset to publish.
-    pub published: Cursor,
+    pub published: SharedOffset,
+}
+
+impl Lane {
+    pub fn key(&self) -> (usize, i32) {
+        (self.source_index, self.partition)
+    }
+
+    pub fn progress(&self) -> Progress<'_> {
+        let (stored, published) = (self.stored.get(), self.published.get());
+        Progress {
+            key: (&self.source, self.partition),
+            topic_id: &self.topic_id,
+            stored,
+            published,
+        }
+    }
+
+    /// Where reading starts.
+    pub fn start(&self) -> i64 {
+        self.stored.get().min(self.published.get())
+    }
 }
 
 /// An offset that one stage moves and others read.
-#[derive(Debug)]
-pub struct Cursor(AtomicI64);
+#[derive(Debug, Default)]
+pub struct SharedOffset(AtomicI64);
 
-impl Cursor {
+impl SharedOffset {
     pub fn new(offset: i64) -> Self {
         Self(offset.into())
     }
@@ -39,13 +67,16 @@ impl Cursor {
     }
 }
 
-/// Tells one delivery of an event from another. The time does so across a recreated topic, whose
-/// offsets start again.
+/// Deliveries of different classes never share a transaction. So each finds the dead letters and
+/// jobs of those before it, wherever a batch was cut.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Position {
-    pub partition: i32,
-    pub offset: i64,
-    pub received_us: i64,
+pub enum Class {
+    Event,
+    Erasure,
+    /// Any other message of an operator.
+    Operation,
+    /// A newer hookgate wrote it, and this one cannot read it.
+    TooNew,
 }
 
 #[derive(Debug)]
@@ -54,6 +85,14 @@ pub struct Delivery<'a> {
     pub offset: i64,
     pub envelope: Envelope<'static>,
     pub body: Vec<u8>,
+    pub class: Class,
+    /// When it was sent to Kafka, in Unix microseconds. That is later than its receipt if it has
+    /// waited in a spool.
+    pub sent_us: i64,
+    /// Its place among the source's deliveries: its time of receipt, made to rise within its lane.
+    pub order_us: i64,
+    /// Its body is past `LARGE_BYTES`, or the stored state that it needs is.
+    pub is_large: bool,
     /// The filter knows of an earlier delivery.
     pub known_duplicate: bool,
     /// Why Postgres would not take its state.
@@ -61,57 +100,32 @@ pub struct Delivery<'a> {
     /// Set once stored, for an event's first delivery alone.
     pub outcome: Option<Outcome>,
     /// Set once stored, for the last delivery of its batch to change the record.
-    pub row: Option<Box<Held<'static>>>,
-}
-
-/// A row, with the event whose state it holds.
-#[derive(Debug, Clone)]
-pub struct Held<'a> {
-    pub row: Row<'a>,
-    /// Outranks the version, so that a corrected or erased row replaces any earlier one.
-    pub epoch: i64,
-    pub event_id: Cow<'a, str>,
-    pub event_type: Cow<'a, str>,
-}
-
-impl Held<'_> {
-    pub fn into_owned(self) -> Held<'static> {
-        let own = |text: Cow<'_, str>| text.into_owned().into();
-        Held {
-            row: self.row.into_owned(),
-            epoch: self.epoch,
-            event_id: own(self.event_id),
-            event_type: own(self.event_type),
-        }
-    }
-
-    pub fn is_erased(&self) -> bool {
-        self.epoch == ERASED_EPOCH
-    }
-
-    pub fn patches_json(&self) -> Option<String> {
-        let patches = self.row.patches.as_ref()?;
-        Some(serde_json::to_string(patches).expect("names and numbers serialize"))
-    }
-
-    /// The parts of its `.records` message that can grow.
-    pub fn bytes(&self) -> usize {
-        let patches = self.patches_json().map_or(0, |json| json.len());
-        self.row.state.as_ref().map_or(0, |state| state.bytes()) + patches
-    }
+    pub row: Option<Box<StoredRow<'static>>>,
+    /// Without `row`.
+    bytes: usize,
 }
 
 impl<'a> Delivery<'a> {
     pub fn new(lane: &'a Lane, offset: i64, envelope: Envelope<'static>, body: Vec<u8>) -> Self {
+        let kept: usize = envelope.kept.iter().map(|(name, value)| name.len() + value.len()).sum();
         Self {
             lane,
             offset,
-            envelope,
-            body,
+            class: match envelope.action() {
+                None => Class::Event,
+                Some(Action::Erase) => Class::Erasure,
+                Some(_) => Class::Operation,
+            },
+            sent_us: envelope.received_us,
+            order_us: envelope.received_us,
+            is_large: body.len() > LARGE_BYTES,
             known_duplicate: false,
             refused: None,
             outcome: None,
             row: None,
+            bytes: size_of::<Self>() + kept + 3 * envelope.key().len() + body.len(),
+            envelope,
+            body,
         }
     }
 
@@ -120,6 +134,18 @@ impl<'a> Delivery<'a> {
             partition: self.lane.partition,
             offset: self.offset,
             received_us: self.envelope.received_us,
+        }
+    }
+
+    pub fn ledger_entry(&self, outcome: Outcome) -> Entry<'_> {
+        let Envelope { event_id, event_type, record, .. } = &self.envelope;
+        Entry {
+            source: &self.lane.source,
+            event_id,
+            event_type,
+            record_key: record.as_ref().map(|record| &*record.key),
+            outcome: outcome.name(),
+            position: self.position(),
         }
     }
 
@@ -133,15 +159,13 @@ impl<'a> Delivery<'a> {
 
     /// Roughly the memory that it holds.
     pub fn bytes(&self) -> usize {
-        let state = self.row.as_ref().and_then(|held| held.row.state.as_ref());
-        512 + self.body.len() + state.map_or(0, |state| state.bytes())
+        self.bytes + self.row.as_ref().map_or(0, |stored| stored.row.bytes())
     }
 }
 
 /// Each lane of the deliveries, with the offset after its last one.
 pub fn next_offsets<'a>(deliveries: &[Delivery<'a>]) -> Vec<(&'a Lane, i64)> {
     let runs = deliveries.chunk_by(|a, b| std::ptr::eq(a.lane, b.lane)).filter_map(<[_]>::last);
-    let next = runs
-        .map(|last| ((last.lane.source_index, last.lane.partition), (last.lane, last.offset + 1)));
-    next.collect::<std::collections::BTreeMap<_, _>>().into_values().collect()
+    let next = runs.map(|last| (last.lane.key(), (last.lane, last.offset + 1)));
+    next.collect::<BTreeMap<_, _>>().into_values().collect()
 }

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use hookgate_store::ledger::Position;
 use parking_lot::Mutex;
 
-use crate::delivery::{Delivery, Position};
+use crate::delivery::Delivery;
 
 /// Entries in each of the two generations: as many as a table of 2^17 slots holds.
 pub const GENERATION: usize = 114_000;

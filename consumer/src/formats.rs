@@ -6,11 +6,13 @@ use hookgate_core::envelope::{Outcome, header};
 use hookgate_core::order::{Patches, Row, Stamp, State};
 use hookgate_core::record::Record;
 use hookgate_kafka::{Headers, headers_of};
+use hookgate_store::ledger::{Entry, Position};
+use hookgate_store::records::StoredRow;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 use serde::{Deserialize, Serialize};
 
-use crate::delivery::{Delivery, Held, Position};
+use crate::delivery::Delivery;
 
 const FORMAT_VERSION: u8 = 1;
 
@@ -49,14 +51,26 @@ impl<'a> Seen<'a> {
         Some((event_id.to_owned(), serde_json::from_slice(message.payload()?).ok()?))
     }
 
+    pub fn entry(&'a self, source: &'a str, event_id: &'a str) -> Entry<'a> {
+        let (record_key, position) = (self.record_key.as_deref(), self.position());
+        Entry {
+            source,
+            event_id,
+            event_type: &self.event_type,
+            record_key,
+            outcome: &self.outcome,
+            position,
+        }
+    }
+
     pub fn position(&self) -> Position {
         Position { partition: self.partition, offset: self.offset, received_us: self.received_us }
     }
 }
 
-/// The `hookgate` header of `.records`: what the guard remembers besides the state.
+/// The `hookgate` header of `.records`: what a row holds besides its state.
 #[derive(Serialize, Deserialize)]
-struct Guard<'a> {
+struct RowHeader<'a> {
     v: u8,
     offset: i64,
     event_id: Cow<'a, str>,
@@ -72,7 +86,7 @@ struct Guard<'a> {
 }
 
 /// The headers of a `.records` message: those of the event that changed the row, and the row's own.
-pub fn record_headers(delivery: &Delivery<'_>, held: &Held<'_>) -> Headers {
+pub fn record_headers(delivery: &Delivery<'_>, stored: &StoredRow<'_>) -> Headers {
     let mut headers = Headers::default();
     delivery.envelope.write_headers(&delivery.lane.source, |name, value| {
         let is_attribute = name.starts_with("ce_") && name != header::RECORD_VERSION;
@@ -80,31 +94,28 @@ pub fn record_headers(delivery: &Delivery<'_>, held: &Held<'_>) -> Headers {
             headers.put(name, value);
         }
     });
-    let Stamp(version, rank) = held.row.stamp;
-    let guard = Guard {
+    let Stamp(version, rank) = stored.row.stamp;
+    let rest = RowHeader {
         v: FORMAT_VERSION,
         offset: delivery.offset,
-        event_id: Cow::Borrowed(&held.event_id),
-        event_type: Cow::Borrowed(&held.event_type),
+        event_id: Cow::Borrowed(&stored.event_id),
+        event_type: Cow::Borrowed(&stored.event_type),
         rank,
-        epoch: held.epoch,
-        ambiguous: held.row.ambiguous,
-        previous: held.row.previous.as_deref().map(Cow::Borrowed),
-        patches: held.row.patches.as_ref().map(Cow::Borrowed),
+        epoch: stored.epoch,
+        ambiguous: stored.row.ambiguous,
+        previous: stored.row.previous.as_deref().map(Cow::Borrowed),
+        patches: stored.row.patches.as_ref().map(Cow::Borrowed),
     };
     headers.put(header::CONTENT_TYPE, b"application/json");
     headers.put(header::RECORD_VERSION, version.to_string().as_bytes());
-    headers
-        .put(header::ENVELOPE, &serde_json::to_vec(&guard).expect("texts and numbers serialize"));
+    headers.put(header::ENVELOPE, &serde_json::to_vec(&rest).expect("texts and numbers serialize"));
     headers
 }
 
 /// A message of `.records`, read back.
 pub struct Published {
     pub record: Record<'static>,
-    pub held: Held<'static>,
-    /// The delivery that last changed it.
-    pub changed_by: Position,
+    pub stored: StoredRow<'static>,
 }
 
 impl Published {
@@ -113,16 +124,16 @@ impl Published {
         let headers: Vec<_> = headers_of(message).collect();
         let text =
             |wanted| str::from_utf8(headers.iter().find(|(name, _)| *name == wanted)?.1).ok();
-        let guard: Guard<'static> = serde_json::from_str(text(header::ENVELOPE)?).ok()?;
+        let rest: RowHeader<'static> = serde_json::from_str(text(header::ENVELOPE)?).ok()?;
         let part = |name| text(name).unwrap_or_default();
         let state = message.payload().map(str::from_utf8).transpose().ok()?;
         let row = Row {
-            stamp: Stamp(text(header::RECORD_VERSION)?.parse().ok()?, guard.rank),
+            stamp: Stamp(text(header::RECORD_VERSION)?.parse().ok()?, rest.rank),
             deleted: state.is_none(),
-            ambiguous: guard.ambiguous,
+            ambiguous: rest.ambiguous,
             state: state.map(|state| State::Text(state.to_owned().into())),
-            previous: guard.previous,
-            patches: guard.patches.map(Cow::into_owned),
+            previous: rest.previous,
+            patches: rest.patches.map(Cow::into_owned),
         };
         let received: jiff::Timestamp = text(header::TIME)?.parse().ok()?;
         Some(Self {
@@ -132,16 +143,12 @@ impl Published {
                 part(header::KIND),
             )
             .into_owned(),
-            held: Held {
+            stored: StoredRow {
                 row,
-                epoch: guard.epoch,
-                event_id: guard.event_id,
-                event_type: guard.event_type,
-            },
-            changed_by: Position {
-                partition: message.partition(),
-                offset: guard.offset,
-                received_us: received.as_microsecond(),
+                epoch: rest.epoch,
+                event_id: rest.event_id,
+                event_type: rest.event_type,
+                changed_by: (rest.offset, received.as_microsecond()),
             },
         })
     }

@@ -1,117 +1,176 @@
 //! The hookgate consumer: each event of the raw topics takes effect once, and in version order, in
 //! Postgres and on the topics that subscribers read.
 
-mod delivery;
-mod direct;
+pub mod apply;
+pub mod delivery;
+mod failure;
 mod filter;
-mod foresight;
 mod formats;
 mod group;
+mod health;
 mod jobs;
 mod metrics;
 mod pipeline;
+pub mod policy;
+mod publisher;
 mod purge;
 mod recovery;
-mod shared;
-mod store;
+mod schedule;
+mod signals;
 mod supervisor;
 mod watch;
-mod work;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-pub use direct::{DirectStore, RawMessage};
-use hookgate_core::config::{Config, ConfigError};
-pub use hookgate_store::Error as Failure;
-pub use hookgate_store::{
-    Db, Param, Postgres, column, inspect_tables, micros_of, migrate, migration_script, time_of,
-};
+pub use failure::Failure;
+use group::Membership;
+use health::Health;
+use hookgate_core::config::{Config, ConfigError, SourceConfig};
+use hookgate_kafka::Kafka;
+use hookgate_store::{Postgres, SharedDb, migrate};
+use jobs::Jobs;
 pub use jobs::check_queues;
-pub use jobs::table::digest as chain_of;
+use metrics::Metrics;
 use prometheus::Registry;
-pub use store::offsets::accept_gaps;
-use tokio::sync::oneshot;
-pub use work::Steps;
-
-use jobs::Queue;
-use shared::Shared;
+use signals::{Phase, Signals};
 use supervisor::Supervisor;
-use tokio::task::JoinSet;
+use tokio::sync::oneshot;
+use watch::KafkaWatch;
 
 /// How long the batches in hand may take to finish at a stop. The next owner redoes what does not.
 const FINISH: Duration = Duration::from_millis(1500);
 /// How long it may take to leave the group, and to finish the calls under way.
 const LEAVE: Duration = Duration::from_secs(7);
 
-#[derive(Clone)]
+/// It owns what its threads have in common, and lends each only its part.
 pub struct Consumer {
-    shared: Arc<Shared>,
-    queues: Vec<Arc<Queue>>,
+    /// Unique to this process: its transactional ID, its client ID in the group, its
+    /// `application_name` and its name in `hookgate.offsets`.
+    name: String,
+    kafka: Kafka,
+    postgres: Postgres,
+    connections: usize,
+    /// For purging, counting and the pipeline's monitor.
+    chores_db: SharedDb,
+    sources: Vec<SourceConfig>,
+    membership: Arc<Membership>,
+    jobs: Jobs,
+    signals: Signals,
+    health: Health,
+    metrics: Arc<Metrics>,
 }
 
 impl Consumer {
-    pub fn new(config: &Config, registry: &Registry) -> Result<Self, ConfigError> {
-        let queues = Queue::all(config)?.into_iter().map(Arc::new).collect();
-        Ok(Self { shared: Arc::new(Shared::new(config, registry)?), queues })
+    pub fn new(config: &Config, registry: &Registry) -> Result<Arc<Self>, ConfigError> {
+        let name = format!("{}-{:016x}", config.kafka.prefix, fastrand::u64(..));
+        let (postgres, kafka, signals) =
+            (Postgres::new(config)?, Kafka::new(config)?, Signals::new());
+        let metrics = Arc::new(Metrics::new(registry, &config.sources));
+        Ok(Arc::new(Self {
+            jobs: Jobs::new(config, (&name, &kafka, &postgres), signals.clone(), metrics.clone())?,
+            membership: Arc::new(Membership::new(
+                &kafka,
+                signals.clone(),
+                metrics.partitions.clone(),
+            )),
+            chores_db: SharedDb::new(&postgres, "hookgate chores"),
+            connections: config.consumer.connections.get().into(),
+            sources: config.sources.clone(),
+            health: Health::new(),
+            name,
+            kafka,
+            postgres,
+            signals,
+            metrics,
+        }))
     }
 
     /// Why it is not consuming, if it is not.
     pub fn readiness(&self) -> Result<(), String> {
-        self.shared.readiness()
+        self.health.readiness()
     }
 
     /// Consumes until `stop` ends, through any outage. The topics must exist.
-    pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<(), Failure> {
-        let shared = &self.shared;
+    pub async fn run(self: &Arc<Self>, stop: impl Future<Output = ()>) -> Result<(), Failure> {
         // A wrong password or a missing right is best reported by not starting.
-        let first_contact = async { migrate(&shared.postgres.connect(&shared.name).await?).await };
-        if let Err(failure @ Failure::Deployment { .. }) = first_contact.await {
-            return Err(failure);
+        let first_contact = async { migrate(&self.postgres.connect(&self.name).await?).await };
+        if let Err(error) = first_contact.await
+            && error.is_lasting()
+        {
+            return Err(error.into());
         }
 
-        let no_thread =
-            |error: std::io::Error| Failure::deployment(format!("cannot start a thread: {error}"));
-        let supervisor = Supervisor::new(shared.clone()).map_err(no_thread)?;
-        let runtime = tokio::runtime::Handle::current();
-        let mut working = self.spawn("store", |_| supervisor.run()).map_err(no_thread)?;
-        let in_group = self.spawn("group", group::stay_in_group).map_err(no_thread)?;
-        self.spawn("watch", move |shared| watch::watch_kafka(shared, &runtime))
-            .map_err(no_thread)?;
-        let queues: JoinSet<_> = self
-            .queues
-            .iter()
-            .map(|queue| jobs::run_queue(shared.clone(), queue.clone()))
-            .collect();
+        let mut working = self.spawn("supervisor", Self::supervise)?;
+        let in_group = self.spawn("group", |own, _| own.membership.keep(&own.kafka, &own.name))?;
+        self.spawn("watch", Self::watch_kafka)?;
+        let own = self.clone();
+        let jobs = tokio::spawn(async move { own.jobs.run().await });
         tokio::select! {
-            () = work::fill::fill_for_ever(shared.clone()) => {}
-            () = watch::count_dead_letters_for_ever(shared) => {}
             () = stop => {}
-            () = purge::purge_for_ever(shared.clone()) => {}
-            _ = &mut working => return Err(Failure::deployment("the pipeline panicked")),
+            () = watch::count_waiting_for_ever(&self.chores_db, &self.sources, &self.metrics) => {}
+            () = purge::purge_for_ever(&self.chores_db, &self.kafka.topics, &self.metrics) => {}
+            _ = &mut working => return Err(Failure::Deployment("the pipeline panicked".into())),
         }
 
-        shared.stopping.store(true, Relaxed);
-        shared.interrupt();
+        self.signals.enter(Phase::Stopping);
+        self.signals.interrupt();
         let _ = tokio::time::timeout(FINISH, working).await;
-        shared.leaving.store(true, Relaxed);
-        let _ =
-            tokio::time::timeout(LEAVE, async { tokio::join!(in_group, queues.join_all()) }).await;
+        self.signals.enter(Phase::Leaving);
+        let _ = tokio::time::timeout(LEAVE, async { tokio::join!(in_group, jobs) }).await;
         Ok(())
+    }
+
+    fn supervise(&self, runtime: tokio::runtime::Handle) {
+        let Self {
+            name,
+            kafka,
+            postgres,
+            chores_db,
+            sources,
+            membership,
+            signals,
+            health,
+            metrics,
+            ..
+        } = self;
+        let (owner, connections, doorbells) = (&name[..], self.connections, self.jobs.doorbells());
+        Supervisor {
+            owner,
+            kafka,
+            postgres,
+            connections,
+            chores_db,
+            sources,
+            membership,
+            doorbells,
+            signals,
+            health,
+            metrics,
+            runtime,
+        }
+        .run();
+    }
+
+    fn watch_kafka(&self, runtime: tokio::runtime::Handle) {
+        let Self { kafka, membership, signals, health, metrics, .. } = self;
+        KafkaWatch { kafka, membership, signals, health, metrics, runtime }.run();
     }
 
     /// The receiver ends when the thread does.
     fn spawn(
-        &self,
+        self: &Arc<Self>,
         name: &str,
-        work: impl FnOnce(&Arc<Shared>) + Send + 'static,
-    ) -> std::io::Result<oneshot::Receiver<()>> {
-        let (shared, (ended, end)) = (self.shared.clone(), oneshot::channel());
-        std::thread::Builder::new().name(name.into()).spawn(move || {
-            work(&shared);
+        work: fn(&Self, tokio::runtime::Handle),
+    ) -> Result<oneshot::Receiver<()>, Failure> {
+        let (own, runtime) = (self.clone(), tokio::runtime::Handle::current());
+        let (ended, end) = oneshot::channel();
+        let started = std::thread::Builder::new().name(name.into()).spawn(move || {
+            work(&own, runtime);
             drop(ended);
-        })?;
-        Ok(end)
+        });
+        started
+            .map(|_| end)
+            .map_err(|error| Failure::Deployment(format!("cannot start a thread: {error}")))
     }
 }

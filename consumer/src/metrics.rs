@@ -2,21 +2,27 @@
 
 use std::time::Duration;
 
-use hookgate_core::envelope::{Effect, Outcome};
+use hookgate_core::config::SourceConfig;
+use hookgate_core::envelope::{Effect, Outcome, Step};
 use hookgate_core::metrics::Declare;
 use hookgate_core::throttle::Throttle;
+use parking_lot::Mutex;
 use prometheus::{
     Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry,
 };
 
 use crate::delivery::Delivery;
-use crate::jobs::RESULTS;
-use crate::store::dead_letters::DeadLetter;
+
+/// Every result of a handler call or a fetch.
+const RESULTS: [&str; 4] = ["ok", "failed", "throttled", "unauthorized"];
 
 pub struct Metrics {
     /// In the order of the config's sources.
     pub sources: Vec<SourceMetrics>,
     dead_letters: IntCounterVec,
+    stalled: IntGaugeVec,
+    /// The labels of the stalls that it shows now.
+    stalls: Mutex<Vec<[String; 3]>>,
     calls: IntCounterVec,
     call_seconds: HistogramVec,
     jobs_waiting: IntGaugeVec,
@@ -43,11 +49,13 @@ pub struct SourceMetrics {
     pub lag_seconds: IntGauge,
     pub retention_seconds: IntGauge,
     pub dead_letters_waiting: IntGauge,
+    pub rows_waiting: IntGauge,
+    pub rows_waiting_seconds: IntGauge,
     pub paused: IntGauge,
 }
 
 impl Metrics {
-    pub fn new<'a>(registry: &Registry, sources: impl Iterator<Item = &'a str>) -> Self {
+    pub fn new(registry: &Registry, sources: &[SourceConfig]) -> Self {
         let declare = Declare::new(registry, "hookgate_consumer");
         let (by_source, by_queue) = (&["source"], &["source", "queue"]);
         let events = declare.counters(
@@ -87,13 +95,28 @@ impl Metrics {
         );
         let paused =
             declare.gauges("source_paused", "1 while a source waits for an operator", by_source);
+        let stalled = declare.gauges(
+            "source_stalled_seconds",
+            "How long a source has had work and made no progress, with the cause and a lock's holder",
+            &["source", "cause", "holder"],
+        );
+        let rows_waiting = declare.gauges(
+            "rows_waiting",
+            "Rows that wait for other rows, counted up to 100000",
+            by_source,
+        );
+        let rows_waiting_seconds =
+            declare.gauges("rows_waiting_seconds", "The longest wait among those rows", by_source);
         let stages =
             declare.timers("transaction_seconds", "Time of a batch's transaction", &["stage"]);
         let up = declare.gauges("dependency_up", "1 while the service answers", &["service"]);
-        let source = |name: &str| {
-            for step in ["parse", "record"] {
-                dead_letters.with_label_values(&[name, step]);
+        let source = |SourceConfig { name, work, .. }: &SourceConfig| {
+            let name = &name[..];
+            // A series has to exist before its first dead letter, for that to show as an increase.
+            for step in work.steps() {
+                dead_letters.with_label_values(&[name, &step.to_string()]);
             }
+            stalled.with_label_values(&[name, "", ""]);
             let outcome = |outcome: &Outcome| events.with_label_values(&[name, outcome.name()]);
             SourceMetrics {
                 outcomes: Outcome::ALL.iter().map(outcome).collect(),
@@ -105,11 +128,13 @@ impl Metrics {
                 lag_seconds: lag_seconds.with_label_values(&[name]),
                 retention_seconds: retention.with_label_values(&[name]),
                 dead_letters_waiting: dead_letters_waiting.with_label_values(&[name]),
+                rows_waiting: rows_waiting.with_label_values(&[name]),
+                rows_waiting_seconds: rows_waiting_seconds.with_label_values(&[name]),
                 paused: paused.with_label_values(&[name]),
             }
         };
         Self {
-            sources: sources.map(source).collect(),
+            sources: sources.iter().map(source).collect(),
             batch_events: declare.sizes("batch_events", "Deliveries in each stored batch"),
             store_seconds: stages.with_label_values(&["store"]),
             publish_seconds: stages.with_label_values(&["publish"]),
@@ -124,6 +149,8 @@ impl Metrics {
             kafka_up: up.with_label_values(&["kafka"]),
             postgres_up: up.with_label_values(&["postgres"]),
             dead_letters,
+            stalled,
+            stalls: Mutex::default(),
             calls: declare.counters(
                 "calls_total",
                 "Handler calls and fetches, by result",
@@ -164,29 +191,34 @@ impl Metrics {
     }
 
     /// The reason stays out of the log, since it can quote the body.
-    pub fn dead_lettered(&self, letters: &[DeadLetter<'_>]) {
+    pub fn dead_lettered(&self, source: &str, step: &Step, event_id: &str) {
         static THROTTLE: Throttle = Throttle::new();
-        for DeadLetter { source, envelope, step, .. } in letters {
-            self.dead_letters.with_label_values(&[source, step]).inc();
-            if THROTTLE.allows() {
-                let event_id = &*envelope.event_id;
-                tracing::warn!(
-                    source,
-                    event_id,
-                    step,
-                    "event dead-lettered; hookgate.dead_letters has the reason"
-                );
-            }
+        let step = &step.to_string()[..];
+        self.dead_letters.with_label_values(&[source, step]).inc();
+        if THROTTLE.allows() {
+            tracing::warn!(
+                source,
+                event_id,
+                step,
+                "event dead-lettered; hookgate.dead_letters has the reason"
+            );
         }
     }
 
-    /// Makes a step's series exist, so that its first dead letter shows as an increase.
-    pub fn expect_step(&self, source: &str, step: &str) {
-        self.dead_letters.with_label_values(&[source, step]);
+    /// Replaces the stalls that are shown. Each is its labels and its age.
+    pub fn set_stalls<'a>(&self, stalls: impl Iterator<Item = ([&'a str; 3], Duration)>) {
+        let mut shown = self.stalls.lock();
+        let earlier = std::mem::take(&mut *shown);
+        for (labels, age) in stalls {
+            self.stalled.with_label_values(&labels).set(age.as_secs().max(1) as i64);
+            shown.push(labels.map(String::from));
+        }
+        for ended in earlier.iter().filter(|labels| !shown.contains(labels)) {
+            let _ = self.stalled.remove_label_values(ended);
+        }
     }
 
-    pub fn of_queue(&self, source: &str, queue: &str, step: &str) -> QueueMetrics {
-        self.expect_step(source, step);
+    pub fn of_queue(&self, source: &str, queue: &str) -> QueueMetrics {
         let labels = &[source, queue];
         QueueMetrics {
             calls: RESULTS

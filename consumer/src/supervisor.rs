@@ -1,184 +1,252 @@
 //! Runs one pipeline after another, and decides what each failure means for the next.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use hookgate_core::config::SourceConfig;
 use hookgate_core::throttle::Throttle;
-use hookgate_kafka::Topic;
-use tokio::runtime::Runtime;
+use hookgate_kafka::Kafka;
+use hookgate_store::tables::fills;
+use hookgate_store::{Error, Postgres, SharedDb, column, is_current, migrate};
+use parking_lot::Mutex;
 
-use crate::Failure;
-use crate::filter::GENERATION;
-use crate::formats::Seen;
-use crate::group::Grant;
-use crate::pipeline::Pipeline;
-use crate::recovery::Recovery;
-use crate::recovery::scan::Scanner;
-use crate::shared::{Interrupt, Shared};
-use crate::store::tallies::note_pause;
-use crate::work::{Steps, announce_tables};
-use hookgate_store::{Db, migrate};
+use crate::apply::Notes;
+use crate::delivery::Lane;
+use crate::failure::Failure;
+use crate::filter::Filter;
+use crate::group::{Assignment, Membership};
+use crate::health::Health;
+use crate::jobs::Doorbells;
+use crate::metrics::Metrics;
+use crate::pipeline::{Board, Monitor, Pipeline, Publishing, Worker};
+use crate::recovery::{Recovered, Recovery, warm_filter};
+use crate::schedule::{Habits, Schedule, Stall, StallCause};
+use crate::signals::{Interrupt, Phase, Signals};
 
 const FIRST_RETRY: Duration = Duration::from_millis(150);
 const LAST_RETRY: Duration = Duration::from_secs(2);
-const FIRST_PAUSE: Duration = Duration::from_secs(2);
-const LAST_PAUSE: Duration = Duration::from_secs(30);
+/// Trying a source that could not be started takes a new pipeline, which the others notice.
+const SHORTEST_ABSENCE: Duration = Duration::from_secs(2);
+const LONGEST_ABSENCE: Duration = Duration::from_secs(30);
 
-pub struct Supervisor {
-    shared: Arc<Shared>,
-    runtime: Runtime,
-    /// By source: when to try it again, and how long it waited last.
-    pauses: BTreeMap<usize, (Instant, Duration)>,
-    /// The partitions whose recent IDs the filter has.
-    warm: BTreeSet<(usize, i32)>,
+/// It hands each part of a pipeline what that needs.
+pub struct Supervisor<'a> {
+    /// The consumer's name.
+    pub owner: &'a str,
+    pub kafka: &'a Kafka,
+    pub postgres: &'a Postgres,
+    pub connections: usize,
+    /// For the monitor.
+    pub chores_db: &'a SharedDb,
+    pub sources: &'a [SourceConfig],
+    pub membership: &'a Membership,
+    pub doorbells: &'a Doorbells,
+    pub signals: &'a Signals,
+    pub health: &'a Health,
+    pub metrics: &'a Metrics,
+    pub runtime: tokio::runtime::Handle,
 }
 
-impl Supervisor {
-    pub fn new(shared: Arc<Shared>) -> std::io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { shared, runtime, pauses: BTreeMap::new(), warm: BTreeSet::new() })
-    }
+/// What one pipeline leaves to the next.
+struct Memory {
+    filter: Filter,
+    /// The partitions whose recent IDs the filter has.
+    warm: BTreeSet<(usize, i32)>,
+    /// By source.
+    habits: Vec<Habits>,
+    notes: Vec<Mutex<Notes>>,
+    /// The sources that could not be started, each with when to try it again.
+    left_out: Vec<(Stall, Instant)>,
+}
 
-    pub fn run(mut self) {
+impl Supervisor<'_> {
+    pub fn run(&self) {
+        let mut memory = Memory {
+            filter: Filter::new(self.sources.iter().map(|source| source.dedup_window)),
+            warm: BTreeSet::new(),
+            habits: column(self.sources, |source| Habits::new(source.work.has_tables_or_sql())),
+            notes: column(self.sources, |_| Mutex::default()),
+            left_out: Vec::new(),
+        };
         let (mut delay, throttle) = (FIRST_RETRY, Throttle::new());
         loop {
-            let (interrupt, began) = (self.shared.next_interrupt(), Instant::now());
-            if self.shared.stopping.load(Relaxed) {
+            let (interrupt, began) = (self.signals.next_interrupt(), Instant::now());
+            if self.signals.is_stopping() {
                 return;
             }
-            match self.run_once(&interrupt) {
+            match self.run_once(&mut memory, &interrupt) {
                 Ok(()) | Err(Failure::Interrupted) => {}
-                Err(Failure::Deployment { source_index: Some(index), cause }) => {
-                    self.pause(index, &cause)
-                }
+                Err(Failure::Source { index, cause }) => self.leave_out(&mut memory, index, cause),
+                Err(Failure::NewerSchema) => self.stand_aside(),
                 Err(failure) => {
-                    self.shared.metrics.recoveries.inc();
-                    self.shared.wants_generation.store(true, Relaxed);
+                    self.metrics.recoveries.inc();
+                    self.membership.refresh_generation();
                     if throttle.allows() {
                         tracing::warn!("starting again from the saved offsets: {failure}");
                     }
-                    self.shared.set_health(Err(failure.to_string()));
+                    self.health.set_pipeline(Err(failure.to_string()));
                     delay = if began.elapsed() > LAST_RETRY {
                         FIRST_RETRY
                     } else {
                         LAST_RETRY.min(delay * 2)
                     };
-                    let interrupt = self.shared.next_interrupt();
-                    let _ = self
-                        .runtime
-                        .block_on(async { tokio::time::timeout(delay, interrupt.fired()).await });
+                    self.rest(delay);
                 }
             }
         }
     }
 
-    fn run_once(&mut self, interrupt: &Interrupt) -> Result<(), Failure> {
-        let shared = &*self.shared.clone();
-        let Some(mut grant) = shared.grant.lock().clone() else {
+    /// An interrupt cuts it short.
+    fn rest(&self, time: Duration) {
+        let interrupt = self.signals.next_interrupt();
+        let _ =
+            self.runtime.block_on(async { tokio::time::timeout(time, interrupt.fired()).await });
+    }
+
+    /// Leaves the group, so that the newer consumers get every partition, until the tables fit again.
+    fn stand_aside(&self) {
+        tracing::error!("giving up this consumer's partitions: {}", Error::NewerSchema);
+        self.health.set_pipeline(Err(Error::NewerSchema.to_string()));
+        self.signals.enter(Phase::StandingAside);
+        self.metrics.set_stalls(std::iter::empty());
+        self.metrics.sources.iter().for_each(|source| source.paused.set(0));
+        let look = || self.chores_db.transaction(async |db| is_current(db).await);
+        let fits = || {
+            self.runtime.block_on(async {
+                matches!(tokio::time::timeout(LAST_RETRY, look()).await, Ok(Ok(_)))
+            })
+        };
+        while !self.signals.is_stopping() && !fits() {
+            self.rest(LAST_RETRY);
+        }
+        self.signals.enter(Phase::Working);
+    }
+
+    fn leave_out(&self, memory: &mut Memory, source_index: usize, detail: String) {
+        let now = Instant::now();
+        let earlier =
+            memory.left_out.extract_if(.., |(stall, _)| stall.source_index == source_index).next();
+        let since = earlier.map_or(now, |(stall, _)| stall.since);
+        let wait = (now - since).clamp(SHORTEST_ABSENCE, LONGEST_ABSENCE);
+        tracing::error!(
+            source = self.sources[source_index].name,
+            "source paused, to be tried again in {wait:.0?}: {detail}"
+        );
+        let stall = Stall { source_index, since, cause: StallCause::Paused, detail, process: None };
+        memory.left_out.push((stall, now + wait));
+    }
+
+    fn run_once(&self, memory: &mut Memory, interrupt: &Interrupt) -> Result<(), Failure> {
+        let Some(mut assignment) = self.membership.assignment() else {
             self.runtime.block_on(interrupt.fired());
             return Ok(());
         };
-        let now = Instant::now();
-        let paused: BTreeMap<_, _> = self
-            .pauses
-            .iter()
-            .map(|(index, (until, _))| (*index, *until))
-            .filter(|(_, until)| *until > now)
-            .collect();
-        grant.partitions.retain(|(source_index, _)| !paused.contains_key(source_index));
-
-        let (dbs, steps, recovered) = self.runtime.block_on(interrupt.allowing(async {
-            let dbs = shared.postgres.connect_many(&shared.name, shared.connections).await?;
-            let db = &dbs[0];
-            migrate(db).await?;
-            let steps = prepare_steps(shared, db, &grant).await?;
-            let recovered = Recovery { shared, db, grant: &grant, interrupt }.run().await?;
-            for &index in steps.keys() {
-                announce_tables(db, &shared.name, &shared.sources[index]).await?;
-            }
-            Ok((dbs, steps, recovered))
-        }))?;
-        for (index, metrics) in shared.metrics.sources.iter().enumerate() {
-            let source = shared.source(index);
-            let gap = recovered.stopped.iter().find(|(stopped, _)| stopped == source);
-            if let Some((_, gap)) = gap {
-                tracing::error!(
-                    source,
-                    "source stopped at {gap}. To go on without those events, run: hookgate accept-gap --source {source}"
-                );
-            }
-            metrics.paused.set((gap.is_some() || paused.contains_key(&index)).into());
-        }
-        shared.all_paused.store(paused.len() == shared.sources.len(), Relaxed);
-        shared.set_health(Ok(()));
-        tracing::info!(partitions = recovered.lanes.len(), "consuming");
-        self.warm_filter(
-            recovered.lanes.iter().map(|lane| (lane.source_index, lane.partition)).collect(),
-        );
-        let until = paused.into_values().min();
-        Pipeline { shared, dbs: &dbs, steps: &steps, recovered: &recovered, interrupt, until }
-            .run(&self.runtime)
-    }
-
-    fn pause(&mut self, index: usize, cause: &str) {
-        let again = self.pauses.get(&index).filter(|(until, _)| until.elapsed() < LAST_PAUSE);
-        let wait = again.map_or(FIRST_PAUSE, |(_, waited)| LAST_PAUSE.min(*waited * 2));
-        self.pauses.insert(index, (Instant::now() + wait, wait));
-        self.shared.metrics.sources[index].paused.set(1);
-        tracing::error!(
-            source = self.shared.source(index),
-            "source paused, to be tried again in {wait:?}: {cause}"
-        );
-        let shared = &self.shared;
-        let noting = async {
-            let db = shared.postgres.connect(&shared.name).await?;
-            note_pause(&db, shared.source(index), cause, wait).await
+        let began = Instant::now();
+        let is_left_out = |index| {
+            memory
+                .left_out
+                .iter()
+                .any(|(stall, until)| stall.source_index == index && *until > began)
         };
-        // Only `status` misses it if this fails.
-        let _ = self.runtime.block_on(async { tokio::time::timeout(LAST_RETRY, noting).await });
-    }
-
-    /// Reads the tail of `.seen` for newly assigned partitions, beside the pipeline.
-    fn warm_filter(&mut self, owned: BTreeSet<(usize, i32)>) {
-        let cold: Vec<_> = owned.difference(&self.warm).copied().collect();
-        self.warm = owned;
-        if cold.is_empty() {
-            return;
+        assignment.partitions.retain(|(index, _)| !is_left_out(*index));
+        let recovered =
+            self.runtime.block_on(interrupt.allowing(self.recover(&assignment, interrupt)))?;
+        memory.left_out.retain(|(_, until)| *until > began);
+        for (source, gap) in &recovered.stopped {
+            tracing::error!(
+                source,
+                "source stopped at {gap}. To go on without those events, run: hookgate accept-gap --source {source}"
+            );
         }
-        let (shared, tail) = (self.shared.clone(), (GENERATION / self.warm.len()).min(4096) as i64);
-        let interrupt = shared.next_interrupt();
-        std::thread::spawn(move || -> Result<(), Failure> {
-            let scanner = Scanner::new(&shared.kafka, &interrupt)?;
-            for source in cold.chunk_by(|a, b| a.0 == b.0) {
-                let partitions: Vec<_> =
-                    source.iter().map(|&key| shared.partition(Topic::Seen, key)).collect();
-                let mut scan = scanner.scan(&partitions, tail)?;
-                while let Some(message) = scan.next()? {
-                    if let Some((event_id, seen)) = Seen::read(&message) {
-                        shared.filter.remember([(source[0].0, &event_id[..], seen.position())]);
-                    }
-                }
-            }
-            Ok(())
-        });
-    }
-}
+        tracing::info!(partitions = recovered.lanes.len(), "consuming");
 
-/// Checks the tables and SQL of each granted source against the database as it is now.
-async fn prepare_steps(
-    shared: &Shared,
-    db: &Db,
-    grant: &Grant,
-) -> Result<BTreeMap<usize, Steps>, Failure> {
-    let mut prepared = BTreeMap::new();
-    for index in grant.partitions.iter().map(|(index, _)| *index).collect::<BTreeSet<_>>() {
-        let steps = Steps::prepare(db, &shared.sources[index])
-            .await
-            .map_err(|failure| failure.in_source(index))?;
-        steps.names().for_each(|step| shared.metrics.expect_step(shared.source(index), step));
-        prepared.insert(index, steps);
+        let owned: BTreeSet<_> = recovered.lanes.iter().map(Lane::key).collect();
+        let cold: Vec<_> = owned.difference(&memory.warm).copied().collect();
+        memory.warm = owned;
+        let board = Board::new(Schedule::new(&recovered.lanes, &memory.habits, self.connections));
+        let result = std::thread::scope(|scope| {
+            if !cold.is_empty() {
+                scope.spawn(|| {
+                    warm_filter((self.kafka, &memory.filter), &cold, memory.warm.len(), interrupt)
+                });
+            }
+            self.run_pipeline(&recovered, &board, memory, interrupt)
+        });
+        memory.habits = board.into_habits();
+        result
     }
-    Ok(prepared)
+
+    async fn recover(
+        &self,
+        assignment: &Assignment,
+        interrupt: &Interrupt,
+    ) -> Result<Recovered, Failure> {
+        let Self { owner, kafka, sources, health, metrics, .. } = *self;
+        let db = &self.postgres.connect(owner).await?;
+        migrate(db).await?;
+        let report_refill = &|count: usize, status: String| {
+            metrics.refilled.inc_by(count as u64);
+            health.set_pipeline(Err(status));
+        };
+        let recovered =
+            Recovery { owner, kafka, db, sources, assignment, interrupt, report_refill }
+                .run()
+                .await?;
+        let owned: BTreeSet<_> = assignment.partitions.iter().map(|(index, _)| *index).collect();
+        fills::announce(
+            db,
+            owner,
+            &owned.into_iter().map(|index| &sources[index]).collect::<Vec<_>>(),
+        )
+        .await?;
+        Ok(recovered)
+    }
+
+    fn run_pipeline<'a>(
+        &self,
+        Recovered { lanes, publisher, stopped }: &'a Recovered,
+        board: &Board<'a>,
+        Memory { filter, notes, left_out, .. }: &Memory,
+        interrupt: &Interrupt,
+    ) -> Result<(), Failure> {
+        let Self {
+            owner,
+            kafka,
+            postgres,
+            connections,
+            sources,
+            doorbells,
+            signals,
+            health,
+            metrics,
+            ..
+        } = *self;
+        let until = left_out.iter().map(|(_, until)| *until).min();
+        let left_out = &column(left_out, |(stall, _)| stall.clone());
+        let pipeline = Pipeline {
+            kafka,
+            worker: Worker { owner, postgres, sources, notes, board, doorbells, metrics },
+            connections,
+            publishing: Publishing { publisher, board, filter, metrics },
+            monitor: Monitor {
+                owner,
+                db: self.chores_db,
+                sources,
+                lanes,
+                stopped,
+                left_out,
+                board,
+                health,
+                metrics,
+            },
+            signals,
+            interrupt,
+        };
+        pipeline.run(&self.runtime, async {
+            match until {
+                Some(until) => tokio::time::sleep_until(until.into()).await,
+                None => std::future::pending().await,
+            }
+        })
+    }
 }

@@ -119,12 +119,35 @@ impl Reader {
         &self,
         starts: impl IntoIterator<Item = (&'a Partition, i64)>,
     ) -> KafkaResult<()> {
+        self.0.unassign()?;
+        self.also_read(starts)
+    }
+
+    /// Adds partitions that are not being read.
+    pub fn also_read<'a>(
+        &self,
+        starts: impl IntoIterator<Item = (&'a Partition, i64)>,
+    ) -> KafkaResult<()> {
         let mut list = TopicPartitionList::new();
         for ((topic, partition), offset) in starts {
             list.add_partition(topic, *partition).set_offset(Offset::Offset(offset))?;
         }
-        self.0.unassign()?;
-        self.0.incremental_assign(&list)
+        if list.count() == 0 { Ok(()) } else { self.0.incremental_assign(&list) }
+    }
+
+    /// Also drops what has been fetched of them and not yet polled.
+    pub fn stop_reading(&self, partitions: &[Partition]) -> KafkaResult<()> {
+        let mut list = TopicPartitionList::new();
+        for (topic, partition) in partitions {
+            list.add_partition(topic, *partition);
+        }
+        if list.count() == 0 { Ok(()) } else { self.0.incremental_unassign(&list) }
+    }
+
+    /// Without asking a broker: the offset after the last one polled, and the partition's end as
+    /// the last fetch reported it.
+    pub fn known_progress(&self, partition: &Partition) -> (Option<i64>, Option<i64>) {
+        native::known_progress(self.0.client(), partition)
     }
 
     /// The timestamp of the first message from each offset on; `None` if none came in time.
@@ -141,11 +164,9 @@ impl Reader {
             let Some(message) = self.poll(left)? else { continue };
             let partition = (message.topic().to_owned(), message.partition());
             if let Entry::Vacant(entry) = found.entry(partition) {
-                entry.insert(message.timestamp().to_millis());
                 // Or its backlog would crowd out the other partitions.
-                let mut done = TopicPartitionList::new();
-                done.add_partition(message.topic(), message.partition());
-                self.0.incremental_unassign(&done)?;
+                self.stop_reading(std::slice::from_ref(entry.key()))?;
+                entry.insert(message.timestamp().to_millis());
             }
         }
         self.0.unassign()?;

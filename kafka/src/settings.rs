@@ -4,7 +4,7 @@ use hookgate_core::config::{Config, ConfigError, ExposeSecret, Fingerprint};
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
-use crate::{Topic, Topics};
+use crate::{Partition, Topic, Topics};
 
 type Settings = &'static [(&'static str, &'static str)];
 
@@ -129,6 +129,11 @@ impl Kafka {
     /// In the order of the config's sources.
     pub fn raw_topics(&self) -> Vec<&str> {
         self.topics.iter().map(|topics| topics.name(Topic::Raw)).collect()
+    }
+
+    /// A partition of one of a source's topics. The source is given by its place in the config.
+    pub fn partition(&self, topic: Topic, (source_index, partition): (usize, i32)) -> Partition {
+        (self.topics[source_index].name(topic).to_owned(), partition)
     }
 
     fn client(&self, tuned: &[(&str, &str)]) -> ClientConfig {

@@ -2,7 +2,8 @@
 
 use std::process::ExitCode;
 
-use hookgate_consumer::{Postgres, accept_gaps};
+use hookgate_store::Postgres;
+use hookgate_store::offsets::accept_gaps;
 use hookgate_toolbox::Report;
 
 use crate::config_file::ConfigFile;

@@ -9,10 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hookgate_consumer::{Consumer, Postgres, Steps, inspect_tables};
+use hookgate_consumer::Consumer;
 use hookgate_core::config::Config;
 use hookgate_core::metrics::Declare;
 use hookgate_kafka::{Kafka, Role, SetupError, ensure_topics};
+use hookgate_store::steps::Steps;
+use hookgate_store::{Postgres, inspect_tables};
 use parking_lot::RwLock;
 use prometheus::Registry;
 use prometheus::core::{Collector, Desc};
@@ -26,7 +28,7 @@ use crate::shutdown::Shutdown;
 /// The consumer of one config.
 #[derive(Clone)]
 struct Instance {
-    consumer: Consumer,
+    consumer: Arc<Consumer>,
     console: Option<Arc<Console>>,
     kafka: Kafka,
     registry: Registry,
@@ -93,7 +95,9 @@ impl Instance {
         let db = Postgres::new(config)?.connect("hookgate reload").await?;
         inspect_tables(&db).await?;
         for source in &config.sources {
-            Steps::prepare(&db, source).await.with_context(|| format!("source {}", source.name))?;
+            Steps::check_alone(&db, source, &config.sources)
+                .await
+                .with_context(|| format!("source {}", source.name))?;
         }
         ensure_topics(&instance.kafka).await?;
         Ok(instance)

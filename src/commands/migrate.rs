@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use hookgate_consumer::{Postgres, migrate, migration_script};
 use hookgate_core::config::Config;
 use hookgate_kafka::{Kafka, MIN_IN_SYNC, REPLICAS, Resource, Role, Topic, ensure_topics};
+use hookgate_store::{Postgres, migrate, migration_script};
 
 use crate::config_file::ConfigFile;
 

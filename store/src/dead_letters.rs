@@ -48,8 +48,11 @@ pub async fn take(
                    where (d.source, d.event_id, d.step) = ($1, k.event_id, k.step) limit 1) d))
                returning event_id, step";
     let (ids, steps) = (column(letters, |letter| letter.0), column(letters, |l| l.1.to_string()));
-    let params =
-        [(&source as _, Type::TEXT), (&ids as _, Type::TEXT_ARRAY), (&steps as _, Type::TEXT_ARRAY)];
+    let params = [
+        (&source as _, Type::TEXT),
+        (&ids as _, Type::TEXT_ARRAY),
+        (&steps as _, Type::TEXT_ARRAY),
+    ];
     let taken = db.query(sql, &params).await?;
     Ok(taken.iter().map(|row| (row.get(0), row.get::<_, String>(1).into())).collect())
 }

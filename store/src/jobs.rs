@@ -125,12 +125,7 @@ pub async fn open(db: &Db, jobs: &[NewJob<'_>]) -> Result<(), Error> {
 }
 
 /// Takes or renews the lease for `lease`, unless another runner has it.
-pub async fn lease(
-    db: &Db,
-    queue: &Queue,
-    runner: &str,
-    lease: Duration,
-) -> Result<bool, Error> {
+pub async fn lease(db: &Db, queue: &Queue, runner: &str, lease: Duration) -> Result<bool, Error> {
     let sql = "insert into hookgate.queues as q
                select $1, $2, $3, now() + make_interval(secs => $4)
                where not exists (select from hookgate.queues
@@ -195,11 +190,7 @@ pub async fn due(
 
 /// Removes each chain's jobs up to an ID, and makes the next one due. Returns the IDs that are
 /// locked by a batch adding to their chain, which must be tried again.
-pub async fn finish(
-    db: &Db,
-    queue: &Queue,
-    finished: &[(&[u8], i64)],
-) -> Result<Vec<i64>, Error> {
+pub async fn finish(db: &Db, queue: &Queue, finished: &[(&[u8], i64)]) -> Result<Vec<i64>, Error> {
     if finished.is_empty() {
         return Ok(Vec::new());
     }
@@ -260,7 +251,7 @@ pub async fn postpone(db: &Db, jobs: &[(Job, Duration, String)]) -> Result<(), E
 }
 
 /// The last job of the chain that is at least `age` old, and the highest version up to it. One
-/// above `plausible` is left out.
+/// above `plausible` is left out, unless it is that of a final delete.
 pub async fn last_aged(
     db: &Db,
     first: &Job,
@@ -273,7 +264,7 @@ pub async fn last_aged(
                )
                select id, chain, attempts, headers, body,
                       (select max(v) from aged, cast(headers::json->>'ce_recordversion' as bigint) v
-                       where v <= $4) as version
+                       where v <= $4 or v = 9223372036854775807) as version
                from aged order by id desc limit 1";
     let params = [
         (&first.chain as _, Type::BYTEA),
@@ -282,6 +273,18 @@ pub async fn last_aged(
         (&plausible as _, Type::INT8),
     ];
     Ok(db.query(sql, &params).await?.first().map(|row| (Job::of(row), row.get("version"))))
+}
+
+/// The indexes of the queues that have any job, due or not.
+pub async fn with_jobs(db: &Db, queues: &[&Queue]) -> Result<Vec<usize>, Error> {
+    let sql = "select q.n from unnest($1, $2) with ordinality q (source, name, n),
+               lateral (select from hookgate.jobs j where (j.source, j.queue) = (q.source, q.name)
+                        and run_at is not null order by run_at limit 1) j";
+    let (sources, names) =
+        (column(queues, |queue| &queue.source), column(queues, |queue| &queue.name));
+    let params = [(&sources as _, Type::TEXT_ARRAY), (&names as _, Type::TEXT_ARRAY)];
+    let ((), rows) = tokio::try_join!(biased; plan_by_index(db), db.query(sql, &params))?;
+    Ok(column(&rows, |row| row.get::<_, i64>(0) as usize - 1))
 }
 
 /// How many records have jobs, counted up to 100,000, and how overdue the first is, in seconds.

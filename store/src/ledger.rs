@@ -48,8 +48,11 @@ pub async fn find(
     let (sources, ids) = (column(events, |event| event.0), column(events, |event| event.1));
     let rows = db.query(sql, &[(&sources, Type::TEXT_ARRAY), (&ids, Type::TEXT_ARRAY)]).await?;
     Ok(column(&rows, |row| {
-        let position =
-            Position { partition: row.get(1), offset: row.get(2), received_us: micros_of(row.get(3)) };
+        let position = Position {
+            partition: row.get(1),
+            offset: row.get(2),
+            received_us: micros_of(row.get(3)),
+        };
         let outcome = Outcome::from_name(row.get(4)).unwrap_or(Outcome::NoRecord);
         (row.get::<_, i64>(0) as usize - 1, position, outcome)
     }))
@@ -82,7 +85,8 @@ pub async fn forget_positions(
 ) -> Result<(), Error> {
     let sql = "update hookgate.events set raw_offset = -1
                where source = $1 and raw_partition = $2 and raw_offset >= $3";
-    let params = [(&source as _, Type::TEXT), (&partition as _, Type::INT4), (&offset as _, Type::INT8)];
+    let params =
+        [(&source as _, Type::TEXT), (&partition as _, Type::INT4), (&offset as _, Type::INT8)];
     // It reads the whole ledger, so it has no time limit.
     db.client.execute_typed(sql, &params).await?;
     Ok(())
@@ -126,7 +130,8 @@ pub async fn purge_step(
     let wait = pass
         .mul_f64(PURGE_STEP_PAGES as f64 / pages.max(PURGE_STEP_PAGES) as f64)
         .max(Duration::from_millis(20));
-    let sql = "update hookgate.purge set next_page = $1, due_at = now() + make_interval(secs => $2)";
+    let sql =
+        "update hookgate.purge set next_page = $1, due_at = now() + make_interval(secs => $2)";
     let next = if end >= pages { 0 } else { end };
     db.execute(sql, &[(&next, Type::INT8), (&wait.as_secs_f64(), Type::FLOAT8)]).await?;
     Ok(Some((purged, wait)))

@@ -5,7 +5,6 @@ use tokio_postgres::types::Type;
 use crate::db::{Db, column};
 use crate::error::Error;
 
-
 /// A source's name and a partition.
 pub type Key<'a> = (&'a str, i32);
 

@@ -126,7 +126,9 @@ pub async fn contents(
         (&at_least_one as _, Type::BOOL),
     ];
     let rows = db.query(sql, &params).await?.into_iter();
-    Ok(rows.map(|row| Content { state: row.get(0), previous: row.get(1), patches: row.get(2) }).collect())
+    Ok(rows
+        .map(|row| Content { state: row.get(0), previous: row.get(1), patches: row.get(2) })
+        .collect())
 }
 
 /// jsonb prints a space after each `:` and `,`, which could take a state past its topic's limit.
@@ -180,7 +182,11 @@ async fn insert(db: &Db, writes: &[Write<'_>], on_conflict: &str) -> Result<usiz
         ("event_type", &column(&stored, |stored| &stored.event_type), Type::TEXT_ARRAY),
         ("state", &states, Type::JSONB_ARRAY),
         ("previous", &column(&rows, |row| &row.previous), Type::TEXT_ARRAY),
-        ("patches", &column(&rows, |row| row.patches.as_ref().map(Patches::json)), Type::TEXT_ARRAY),
+        (
+            "patches",
+            &column(&rows, |row| row.patches.as_ref().map(Patches::json)),
+            Type::TEXT_ARRAY,
+        ),
         ("raw_offset", &column(&stored, |stored| stored.changed_by.0), Type::INT8_ARRAY),
         ("updated_at", &column(&stored, |s| time_of(s.changed_by.1)), Type::TIMESTAMPTZ_ARRAY),
     ];

@@ -121,7 +121,8 @@ impl Postgres {
     /// `name` is the connection's `application_name`.
     pub async fn connect(&self, name: &str) -> Result<Db, Error> {
         let (mut config, tls) = (self.config.clone(), self.connector().map_err(Error::Misfit)?);
-        let connecting = within(CONNECT_TIMEOUT, config.application_name(name).connect(tls.clone()));
+        let connecting =
+            within(CONNECT_TIMEOUT, config.application_name(name).connect(tls.clone()));
         let (client, connection) = connecting.await.map_err(blame_tls)?;
         // The statement that meets a broken connection reports it.
         let connection = tokio::spawn(async { drop(connection.await) });

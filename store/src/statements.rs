@@ -73,7 +73,8 @@ impl Statement {
         // Preparing checks no rights, and explaining does. Any other refusal of it means nothing:
         // not every statement can be explained, or planned with nulls.
         let explain = format!("explain {}", config.statement);
-        let nulls: Vec<_> = prepared.params().iter().map(|t| (&Literal(None) as _, t.clone())).collect();
+        let nulls: Vec<_> =
+            prepared.params().iter().map(|t| (&Literal(None) as _, t.clone())).collect();
         match db.rehearse(db.execute(&explain, &nulls)).await? {
             Err(refusal) if refusal.code == "42501" && !refusal.is_raised => {
                 Err(Error::Refused(refusal).about(&step))
@@ -176,6 +177,8 @@ impl<'a> Prepared<'a> {
     /// Waiting for a lock is not the event's fault, so that limit runs out first.
     async fn limit(&self, timeout: Duration) -> Result<(), Error> {
         let locks = limit_locks(self.lock_timeout.min(timeout * 3 / 4));
-        self.db.script(&format!("set local statement_timeout = {}; {locks}", timeout.as_millis())).await
+        self.db
+            .script(&format!("set local statement_timeout = {}; {locks}", timeout.as_millis()))
+            .await
     }
 }

@@ -19,7 +19,11 @@ pub struct Steps {
 impl Steps {
     /// Within a transaction. Fails with a message for the operator if a step does not fit the
     /// database. `all` are the config's sources, whose tables may be related to those of `source`.
-    pub async fn check(db: &Db, source: &SourceConfig, all: &[SourceConfig]) -> Result<Self, Error> {
+    pub async fn check(
+        db: &Db,
+        source: &SourceConfig,
+        all: &[SourceConfig],
+    ) -> Result<Self, Error> {
         let tables = Tables::check(db, source, all).await?;
         let mut statements = Vec::new();
         for config in &source.work.sql {
@@ -28,6 +32,15 @@ impl Steps {
         let deferrable = "select from pg_constraint where condeferrable limit 1";
         let has_deferrable = !statements.is_empty() && !db.query(deferrable, &[]).await?.is_empty();
         Ok(Self { tables, statements, has_deferrable })
+    }
+
+    /// The same, in a transaction of its own.
+    pub async fn check_alone(
+        db: &Db,
+        source: &SourceConfig,
+        all: &[SourceConfig],
+    ) -> Result<(), Error> {
+        db.transaction(Self::check(db, source, all)).await.map(drop)
     }
 
     /// `lock_timeout` is that of the running transaction.

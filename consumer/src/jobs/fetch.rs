@@ -8,19 +8,18 @@ use hookgate_core::config::{Api, Config, ConfigError, ExposeSecret, SecretString
 use hookgate_core::envelope::{Change, Clock, Effect, Envelope, FETCHED_TYPE_PREFIX, Shape};
 use hookgate_core::fields::{Fields, state_locator};
 use hookgate_core::json::Pointer;
+use hookgate_core::order::latest_plausible;
 use hookgate_core::payload;
 use hookgate_core::record::Record;
 use hookgate_core::source::{Unit, parse_counter, parse_time};
-use hookgate_kafka::{Message, Producer, Receipt, Topics};
+use hookgate_kafka::{Kafka, Message, Producer, Receipt};
+use hookgate_store::jobs::{self, Job};
+use hookgate_store::{SharedDb, micros_of, records};
 use parking_lot::Mutex;
 use reqwest::header::HeaderValue;
 use reqwest::{Client, RequestBuilder, StatusCode};
 
-use super::table::{self, Job};
-use super::{Setback, http};
-use crate::shared::Shared;
-use crate::store::records;
-use hookgate_store::micros_of;
+use super::http::{self, FailedCall};
 
 const QUEUE_BYTES: usize = 256 << 20;
 
@@ -31,12 +30,44 @@ pub struct Fetcher {
     client: Client,
     token: Option<SecretString>,
     tokens: HashMap<String, SecretString>,
+}
+
+/// Puts the answers of every source's API on `.raw`.
+pub struct RawProducer {
+    kafka: Kafka,
     /// Made when first needed, and again after a failure.
     producer: Mutex<Option<Arc<Producer>>>,
 }
 
+impl RawProducer {
+    pub fn new(kafka: &Kafka) -> Self {
+        Self { kafka: kafka.clone(), producer: Mutex::default() }
+    }
+
+    async fn send(&self, message: Message<'_>) -> Result<(), String> {
+        let send = async {
+            let held = self.producer.lock().clone();
+            let make = || Producer::new(&self.kafka.idempotent_producer(QUEUE_BYTES)).map(Arc::new);
+            let producer = held.map_or_else(make, Ok)?;
+            *self.producer.lock() = Some(producer.clone());
+            let receipt = Receipt::default();
+            producer.send(message, &receipt);
+            receipt.confirmed().await
+        };
+        send.await.map_err(|error| {
+            *self.producer.lock() = None;
+            format!("Kafka: {error}")
+        })
+    }
+}
+
 impl Fetcher {
-    pub fn new(config: &Config, source_index: usize, api: &Api) -> Result<Self, ConfigError> {
+    pub fn new(
+        config: &Config,
+        source_index: usize,
+        api: &Api,
+        client: Client,
+    ) -> Result<Self, ConfigError> {
         let key = format!("sources.{}.api.token", config.sources[source_index].name);
         let read = |secret| config.origin.secret(&key, secret);
         let tokens = api.tokens.iter().map(|(tenant, token)| Ok((tenant.clone(), read(token)?)));
@@ -44,27 +75,41 @@ impl Fetcher {
             source_index,
             api: api.clone(),
             form_field: config.sources[source_index].work.form_field.clone(),
-            client: http::client(&config.origin, &api.pace)?,
+            client,
             token: api.token.as_ref().map(read).transpose()?,
             tokens: tokens.collect::<Result<_, _>>()?,
-            producer: Mutex::default(),
         })
     }
 
     /// One fetch answers every signal that the API has had time to catch up with. Returns the last.
-    pub async fn call(&self, shared: &Shared, first: &Job) -> Result<i64, Setback> {
-        let topics = &shared.kafka.topics[self.source_index];
-        let record = first.envelope()?.record.ok_or("the event has no record".to_owned())?;
-        let read = shared.jobs.transaction(async |db| {
+    pub async fn call(
+        &self,
+        db: &SharedDb,
+        producer: &RawProducer,
+        first: &Job,
+    ) -> Result<i64, FailedCall> {
+        let topics = &producer.kafka.topics[self.source_index];
+        let prompt = first.envelope()?;
+        // A version far in the future would make every honest answer look old. A counter is no date.
+        let counts = matches!(&prompt.effect, Effect::Change(change) if change.clock == Clock::Counter)
+            || matches!(self.api.version, Some((_, Clock::Counter)));
+        let highest =
+            if counts { i64::MAX } else { latest_plausible(micros_of(SystemTime::now())) };
+        let record = prompt.record.ok_or("the event has no record".to_owned())?;
+        let key = [(&topics.source[..], &record)];
+        let read = db.transaction(async |db| {
             tokio::try_join!(
-                table::last_aged(db, first, self.api.delay),
-                records::version_of(db, &topics.source, &record)
+                jobs::last_aged(db, first, self.api.delay, highest),
+                records::find(db, &key)
             )
         });
-        let (Some((last, signalled)), row) = read.await.map_err(|failure| failure.to_string())?
+        let (Some((last, signalled)), found) = read.await.map_err(|error| error.to_string())?
         else {
             return Ok(first.id);
         };
+        let row = found.first().map(|found| (found.stored.row.stamp.0, found.stored.row.deleted));
+        // The highest version is a final delete, and no date.
+        let row = row.filter(|(version, _)| *version <= highest || *version == i64::MAX);
         if row.is_some_and(|(version, deleted)| {
             deleted && signalled.is_some_and(|signalled| signalled <= version)
         }) {
@@ -94,7 +139,7 @@ impl Fetcher {
             record: Some(record),
             kept: Vec::new(),
         };
-        self.produce(shared, topics, &envelope, &body).await?;
+        producer.send(Message::raw(topics, &envelope, &body)).await?;
         Ok(last.id)
     }
 
@@ -132,7 +177,7 @@ impl Fetcher {
             value.set_sensitive(pieces.len() > 1);
             request = request.header(name, value);
         }
-        Ok(request)
+        Ok(request.timeout(self.api.pace.timeout.0))
     }
 
     /// `known` is the highest version among the signals, and the row's. `body` is `None` for a 404.
@@ -169,30 +214,6 @@ impl Fetcher {
             version: own.unwrap_or(at_least.max(stored.unwrap_or(i64::MIN))),
             rank: 0,
             locator: locator.into(),
-        })
-    }
-
-    async fn produce(
-        &self,
-        shared: &Shared,
-        topics: &Topics,
-        envelope: &Envelope<'_>,
-        body: &[u8],
-    ) -> Result<(), String> {
-        let send = async {
-            let held = self.producer.lock().clone();
-            let producer = held.map_or_else(
-                || Producer::new(&shared.kafka.idempotent_producer(QUEUE_BYTES)).map(Arc::new),
-                Ok,
-            )?;
-            *self.producer.lock() = Some(producer.clone());
-            let receipt = Receipt::default();
-            producer.send(Message::raw(topics, envelope, body), &receipt);
-            receipt.confirmed().await
-        };
-        send.await.map_err(|error| {
-            *self.producer.lock() = None;
-            format!("Kafka: {error}")
         })
     }
 }

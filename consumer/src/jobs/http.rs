@@ -3,18 +3,33 @@
 use std::error::Error;
 use std::time::Duration;
 
-use hookgate_core::config::{ConfigError, Origin, Pace};
+use hookgate_core::config::{ConfigError, Origin};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Request, RequestBuilder, StatusCode, redirect};
-
-use super::Setback;
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const EXCERPT_BYTES: usize = 200;
 const SHORTEST_CREDENTIAL: usize = 8;
 
-pub fn client(origin: &Origin, pace: &Pace) -> Result<Client, ConfigError> {
-    let builder = Client::builder().redirect(redirect::Policy::none()).timeout(pace.timeout.0);
+#[derive(Debug)]
+pub struct FailedCall {
+    /// As the metrics name it.
+    pub result: &'static str,
+    pub reason: String,
+    /// What the other side said, which may be a customer's data and so is never logged.
+    pub excerpt: String,
+    pub retry_after: Option<Duration>,
+}
+
+impl From<String> for FailedCall {
+    fn from(reason: String) -> Self {
+        Self { result: "failed", reason, excerpt: String::new(), retry_after: None }
+    }
+}
+
+/// It has no timeout, so each request sets its own.
+pub fn client(origin: &Origin) -> Result<Client, ConfigError> {
+    let builder = Client::builder().redirect(redirect::Policy::none());
     let builder = builder.user_agent(concat!("hookgate/", env!("CARGO_PKG_VERSION")));
     builder.build().map_err(|error| origin.error(format!("cannot set up HTTP: {error}")))
 }
@@ -28,7 +43,7 @@ pub struct Answer {
     credentials: Vec<String>,
 }
 
-pub async fn send(request: RequestBuilder, max_bytes: usize) -> Result<Answer, Setback> {
+pub async fn send(request: RequestBuilder, max_bytes: usize) -> Result<Answer, FailedCall> {
     let exchange = async {
         let (client, request) = request.build_split();
         let request = request?;
@@ -54,7 +69,7 @@ pub async fn send(request: RequestBuilder, max_bytes: usize) -> Result<Answer, S
 }
 
 impl Answer {
-    pub fn successful(self) -> Result<Vec<u8>, Setback> {
+    pub fn successful(self) -> Result<Vec<u8>, FailedCall> {
         let result = match self.status.as_u16() {
             200..300 => return Ok(self.body),
             429 => "throttled",
@@ -65,7 +80,7 @@ impl Answer {
         // A refusal of credentials may repeat them in a form that cannot be recognised.
         let is_shown = result != "unauthorized" && !self.body.is_empty();
         let excerpt = if is_shown { format!(": {:?}", self.excerpt()) } else { String::new() };
-        Err(Setback {
+        Err(FailedCall {
             result,
             reason: format!("HTTP {}", self.status),
             excerpt,

@@ -1,121 +1,129 @@
-//! Work outside the transaction: HTTP handlers and fetches, on one runner.
+//! Work outside the transaction: HTTP handlers and fetches.
 //!
-//! A job is opened in the dedup's transaction and removed when it is done. One consumer at a time
-//! holds a queue's lease, which makes its caps exact; another takes over when the lease runs out.
+//! A job is opened in the transaction that stores its event, and removed when it is done. One
+//! consumer at a time holds a queue's lease, which makes its caps exact; another takes over when the
+//! lease runs out. A queue without jobs has no runner, and costs next to nothing.
 
 mod fetch;
-mod gate;
 mod handler;
 mod http;
+mod pacer;
+mod queue;
 mod runner;
-pub mod table;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookgate_core::config::{Config, ConfigError, FETCH_QUEUE, Pace};
-use hookgate_core::envelope::Envelope;
+use hookgate_core::config::{Config, ConfigError};
+use hookgate_kafka::Kafka;
+use hookgate_store::{Postgres, SharedDb, column, jobs};
+use parking_lot::Mutex;
+use queue::Queue;
+pub use queue::check_queues;
+use runner::Site;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
 
-use crate::shared::Shared;
-use fetch::Fetcher;
-use handler::Handler;
-pub use runner::run_queue;
-use table::Job;
+use crate::metrics::Metrics;
+use crate::signals::{Phase, Signals};
 
-/// Every result of a call, as metrics name them.
-pub const RESULTS: [&str; 4] = ["ok", "failed", "throttled", "unauthorized"];
+/// For the jobs that no batch of this consumer has opened.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const LOOK_PATIENCE: Duration = Duration::from_secs(2);
 
-pub struct Queue {
-    source_index: usize,
-    source: String,
-    name: String,
-    /// Its name in the dead letters.
-    step: String,
-    pace: Pace,
-    /// How long a job waits once it is first in its chain.
-    delay: Duration,
-    callee: Callee,
+/// Tells the queues of a source that a batch has opened jobs.
+pub struct Doorbells {
+    /// By source, for the runners that are at work.
+    runners: Vec<watch::Sender<()>>,
+    /// The sources whose runners are to be started.
+    rung: Mutex<HashSet<usize>>,
+    starter: Notify,
 }
 
-enum Callee {
-    Handler(Box<Handler>),
-    Fetcher(Box<Fetcher>),
-}
-
-/// A failed call.
-#[derive(Debug)]
-struct Setback {
-    /// One of `RESULTS`.
-    result: &'static str,
-    reason: String,
-    /// What the other side said, which may be a customer's data and so is never logged.
-    excerpt: String,
-    retry_after: Option<Duration>,
-}
-
-impl From<String> for Setback {
-    fn from(reason: String) -> Self {
-        Self { result: "failed", reason, excerpt: String::new(), retry_after: None }
+impl Doorbells {
+    pub fn ring(&self, source_index: usize) {
+        self.runners[source_index].send_replace(());
+        self.rung.lock().insert(source_index);
+        self.starter.notify_one();
     }
 }
 
-/// Each handler and API by name, and whether its settings and secrets are fit for use.
-pub fn check_queues(config: &Config) -> Vec<(String, Result<(), ConfigError>)> {
-    let mut results = Vec::new();
-    for (index, source) in config.sources.iter().enumerate() {
-        let name = &source.name;
-        for handler in &source.work.handlers {
-            let result = Handler::new(&config.origin, name, handler).map(drop);
-            results.push((format!("handler {} of {name}", handler.name), result));
-        }
-        if let Some(api) = &source.work.api {
-            results.push((format!("API of {name}"), Fetcher::new(config, index, api).map(drop)));
-        }
-    }
-    results
+pub struct Jobs {
+    queues: Vec<Arc<Queue>>,
+    site: Arc<Site>,
+    doorbells: Doorbells,
 }
 
-impl Queue {
-    /// The queues of every source, with their secrets read.
-    pub fn all(config: &Config) -> Result<Vec<Self>, ConfigError> {
-        let mut queues = Vec::new();
-        for (source_index, source) in config.sources.iter().enumerate() {
-            for handler in &source.work.handlers {
-                queues.push(Self {
-                    source_index,
-                    source: source.name.clone(),
-                    name: handler.name.clone(),
-                    step: format!("handler:{}", handler.name),
-                    pace: handler.pace(),
-                    delay: Duration::ZERO,
-                    callee: Callee::Handler(Box::new(Handler::new(
-                        &config.origin,
-                        &source.name,
-                        handler,
-                    )?)),
-                });
-            }
-            if let Some(api) = &source.work.api {
-                queues.push(Self {
-                    source_index,
-                    source: source.name.clone(),
-                    name: FETCH_QUEUE.into(),
-                    step: FETCH_QUEUE.into(),
-                    pace: api.pace,
-                    delay: api.delay,
-                    callee: Callee::Fetcher(Box::new(Fetcher::new(config, source_index, api)?)),
-                });
+impl Jobs {
+    /// `runner` is the consumer's name.
+    pub fn new(
+        config: &Config,
+        (runner, kafka, postgres): (&str, &Kafka, &Postgres),
+        signals: Signals,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, ConfigError> {
+        let queues = Queue::all(config, kafka, &metrics)?.into_iter().map(Arc::new).collect();
+        let site = Site {
+            runner: runner.into(),
+            db: SharedDb::new(postgres, "hookgate jobs"),
+            signals,
+            metrics,
+        };
+        let runners = column(&config.sources, |_| watch::Sender::new(()));
+        let doorbells = Doorbells { runners, rung: Mutex::default(), starter: Notify::new() };
+        Ok(Self { queues, site: Arc::new(site), doorbells })
+    }
+
+    pub fn doorbells(&self) -> &Doorbells {
+        &self.doorbells
+    }
+
+    /// Gives each queue that has jobs a runner, until the consumer stops and they have finished.
+    pub async fn run(&self) {
+        let (mut runners, mut running) = (JoinSet::new(), HashSet::new());
+        let mut clock = tokio::time::interval(LOOK_EVERY);
+        clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        while !self.queues.is_empty() && !self.site.signals.is_stopping() {
+            let with_jobs = tokio::select! {
+                _ = clock.tick() => self.queues_with_jobs().await,
+                () = self.doorbells.starter.notified() => self.rung_queues(),
+                Some(ended) = runners.join_next() => {
+                    running.remove(&ended.expect("a runner does not panic"));
+                    continue;
+                }
+            };
+            for index in
+                with_jobs.into_iter().filter(|_| self.site.signals.phase() == Phase::Working)
+            {
+                if running.insert(index) {
+                    let (site, queue) = (self.site.clone(), self.queues[index].clone());
+                    let opened = self.doorbells.runners[queue.source_index].subscribe();
+                    runners.spawn(async move {
+                        runner::run(&site, &queue, opened).await;
+                        index
+                    });
+                }
             }
         }
-        Ok(queues)
+        runners.join_all().await;
     }
 
-    /// Returns the last job of the chain that the call has finished.
-    async fn call(&self, shared: &Arc<Shared>, job: &Job) -> Result<i64, Setback> {
-        let envelope: Envelope<'_> = job.envelope()?;
-        match &self.callee {
-            Callee::Handler(handler) => handler.call(self, job, &envelope).await.map(|()| job.id),
-            Callee::Fetcher(fetcher) => fetcher.call(shared, job).await,
-        }
+    fn rung_queues(&self) -> Vec<usize> {
+        let rung = std::mem::take(&mut *self.doorbells.rung.lock());
+        (0..self.queues.len())
+            .filter(|&index| rung.contains(&self.queues[index].source_index))
+            .collect()
+    }
+
+    /// None during an outage, which the pipeline reports.
+    async fn queues_with_jobs(&self) -> Vec<usize> {
+        let queues = column(&self.queues, |queue| &queue.stored);
+        let looking = self.site.db.transaction(async |db| jobs::with_jobs(db, &queues).await);
+        tokio::time::timeout(LOOK_PATIENCE, looking)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default()
     }
 }

@@ -1,23 +1,27 @@
 //! Runs one queue: each transaction with Postgres records many results and claims many jobs.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use hookgate_core::throttle::Throttle;
+use hookgate_store::dead_letters::{self, DeadLetter};
+use hookgate_store::jobs::{self, Bookmark, Job};
+use hookgate_store::{SharedDb, column};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::gate::Gate;
-use super::table::{self, Cursor, Job, LEASE, PLAN_BY_INDEX};
-use super::{Queue, Setback};
-use crate::Failure;
-use crate::metrics::QueueMetrics;
-use crate::shared::Shared;
-use crate::store::dead_letters::{self, DeadLetter};
-use hookgate_store::column;
+use super::http::FailedCall;
+use super::pacer::Pacer;
+use super::queue::Queue;
+use crate::failure::Failure;
+use crate::metrics::Metrics;
+use crate::signals::{Phase, Signals};
 
+const LEASE: Duration = Duration::from_secs(10);
+/// How long a runner stays after its last job.
+const IDLE_AFTER: Duration = Duration::from_secs(10);
 const STANDBY: Duration = Duration::from_secs(1);
 /// Jobs that this consumer opens wake it at once; this finds those of others, and retries.
 const POLL: Duration = Duration::from_millis(200);
@@ -34,38 +38,41 @@ const JOBS_PER_SLOT: usize = 32;
 const MAX_JOBS: usize = 4096;
 const MAX_BYTES: usize = 16 << 20;
 
-/// Runs the queue whenever this consumer can get its lease, until the consumer stops.
-pub async fn run_queue(shared: Arc<Shared>, queue: Arc<Queue>) {
-    let metrics = Arc::new(shared.metrics.of_queue(&queue.source, &queue.name, &queue.step));
-    let throttle = Throttle::new();
-    while !shared.stopping.load(Relaxed) {
-        let mut runner = Runner::new(&shared, &queue, &metrics);
-        match runner.run().await {
-            // The pipeline reports an outage.
-            Ok(()) | Err(Failure::Transient(_) | Failure::Raced(_) | Failure::Interrupted) => {}
-            Err(failure) if throttle.allows() => tracing::warn!(
-                source = queue.source,
-                queue = queue.name,
-                "cannot run jobs: {failure}"
-            ),
-            Err(_) => {}
-        }
-        drop(runner);
-        metrics.set_backlog(0, 0);
-        if !shared.stopping.load(Relaxed) {
-            sleep(STANDBY).await;
-        }
+/// What all runners of a consumer use.
+pub struct Site {
+    /// The consumer's name, under which it holds leases.
+    pub runner: String,
+    pub db: SharedDb,
+    pub signals: Signals,
+    pub metrics: Arc<Metrics>,
+}
+
+/// Runs the queue if this consumer can get its lease, until the queue is idle or the consumer stops.
+pub async fn run(site: &Arc<Site>, queue: &Arc<Queue>, opened: watch::Receiver<()>) {
+    let result = Runner::new(site, queue).run(opened).await;
+    queue.metrics.set_backlog(0, 0);
+    // The pipeline reports an outage.
+    if let Err(Failure::Deployment(cause)) = &result
+        && queue.metrics.failure_log.allows()
+    {
+        tracing::warn!(
+            source = queue.stored.source,
+            queue = queue.stored.name,
+            "cannot run jobs: {cause}"
+        );
+    }
+    if result.is_err() && !site.signals.is_stopping() {
+        sleep(STANDBY).await;
     }
 }
 
 /// `None` if the job was not attempted.
-type Attempt = (Job, Option<Result<i64, Setback>>);
+type Attempt = (Job, Option<Result<i64, FailedCall>>);
 
 struct Runner<'a> {
-    shared: &'a Arc<Shared>,
+    site: &'a Arc<Site>,
     queue: &'a Arc<Queue>,
-    metrics: &'a Arc<QueueMetrics>,
-    gate: Arc<Gate>,
+    pacer: Arc<Pacer>,
     /// Aborted on drop.
     calls: JoinSet<Attempt>,
     /// The size of each job's body, until its result is recorded.
@@ -73,41 +80,47 @@ struct Runner<'a> {
     /// Each with the last ID of its chain that is done, and the reason if it was given up.
     finished: Vec<(Job, i64, Option<String>)>,
     postponed: Vec<(Job, Duration, String)>,
-    cursor: Cursor,
+    bookmark: Bookmark,
     renewed: Option<Instant>,
 }
 
 impl<'a> Runner<'a> {
-    fn new(shared: &'a Arc<Shared>, queue: &'a Arc<Queue>, metrics: &'a Arc<QueueMetrics>) -> Self {
+    fn new(site: &'a Arc<Site>, queue: &'a Arc<Queue>) -> Self {
         Self {
-            shared,
+            site,
             queue,
-            metrics,
-            gate: Arc::new(Gate::new(&queue.pace)),
+            pacer: Arc::new(Pacer::new(&queue.pace)),
             calls: JoinSet::new(),
             in_hand: HashMap::new(),
             finished: Vec::new(),
             postponed: Vec::new(),
-            cursor: Cursor::START,
+            bookmark: Bookmark::START,
             renewed: None,
         }
     }
 
-    async fn run(&mut self) -> Result<(), Failure> {
-        let (shared, queue) = (self.shared, self.queue);
+    async fn run(&mut self, mut opened: watch::Receiver<()>) -> Result<(), Failure> {
+        let (site, queue) = (self.site, self.queue);
         let (mut rescanned, mut measured) = (Instant::now(), None::<Instant>);
-        let mut opened = shared.jobs_opened[queue.source_index].subscribe();
-        while !shared.stopping.load(Relaxed) {
-            // A job that was committed late lies behind the cursor.
+        let mut last_busy = Instant::now();
+        while site.signals.phase() == Phase::Working {
+            // A job that was committed late lies behind the bookmark.
             if self.calls.is_empty() || rescanned.elapsed() > RESCAN_EVERY {
-                (self.cursor, rescanned) = (Cursor::START, Instant::now());
+                (self.bookmark, rescanned) = (Bookmark::START, Instant::now());
             }
             self.exchange(LEASE).await?;
+            if !self.in_hand.is_empty() {
+                last_busy = Instant::now();
+            }
             if measured.is_none_or(|measured| measured.elapsed() > MEASURE_EVERY) {
                 let (records, overdue) =
-                    shared.jobs.transaction(async |db| table::backlog(db, queue).await).await?;
-                self.metrics.set_backlog(records, overdue);
+                    site.db.transaction(async |db| jobs::backlog(db, &queue.stored).await).await?;
+                queue.metrics.set_backlog(records, overdue);
                 measured = Some(Instant::now());
+                // The next runner starts with a fresh pacer, so this one must have nothing to pass on.
+                if records == 0 && last_busy.elapsed() > IDLE_AFTER && self.pacer.is_rested() {
+                    break;
+                }
             }
             let patience = if self.finished.is_empty() { POLL } else { GATHER };
             tokio::select! {
@@ -118,7 +131,7 @@ impl<'a> Runner<'a> {
                 _ = timeout(patience, opened.changed()) => {}
             }
         }
-        self.gate.close();
+        self.pacer.close();
         self.gather(0, FINISH).await;
         self.calls.abort_all();
         self.exchange(Duration::ZERO).await
@@ -142,7 +155,7 @@ impl<'a> Runner<'a> {
         match result {
             None => _ = self.in_hand.remove(&job.id),
             Some(Ok(through)) => self.finished.push((job, through, None)),
-            Some(Err(Setback { reason, excerpt, retry_after, .. })) => {
+            Some(Err(FailedCall { reason, excerpt, retry_after, .. })) => {
                 let (pace, attempts, reason) =
                     (&self.queue.pace, job.attempts as u32 + 1, reason + &excerpt);
                 if attempts >= pace.attempts {
@@ -165,7 +178,7 @@ impl<'a> Runner<'a> {
 
     /// Renews the lease, records results and starts more jobs. A zero lease gives it up.
     async fn exchange(&mut self, lease: Duration) -> Result<(), Failure> {
-        let (shared, queue, began) = (self.shared, self.queue, Instant::now());
+        let (site, queue, began) = (self.site, self.queue, Instant::now());
         for (job, ..) in &self.postponed {
             self.in_hand.remove(&job.id);
         }
@@ -185,39 +198,41 @@ impl<'a> Runner<'a> {
             .filter_map(|(job, _, reason)| Some((job, reason.as_ref()?, job.envelope().ok()?)))
             .collect();
         let mut letters = column(&envelopes, |(job, reason, envelope)| DeadLetter {
-            source: &queue.source,
-            envelope,
+            source: &queue.stored.source,
+            envelope: Cow::Borrowed(envelope),
             body: &job.body,
-            step: &queue.step,
+            step: queue.step.clone(),
             reason: reason.to_string(),
         });
         let finished = column(&self.finished, |(job, through, _)| (&job.chain[..], *through));
-        let (cursor, postponed) = (&mut self.cursor, &self.postponed);
+        let (bookmark, postponed) = (&mut self.bookmark, &self.postponed);
         let renews =
             lease.is_zero() || self.renewed.is_none_or(|renewed| began - renewed > RENEW_EVERY);
-        let exchanged = shared.jobs.transaction(async |db| {
-            if renews && !table::lease(db, queue, &shared.name, lease).await? {
+        let exchanged = site.db.transaction(async |db| {
+            if renews && !jobs::lease(db, &queue.stored, &site.runner, lease).await? {
                 return Ok(None);
             }
-            let held = table::hold(db, &column(&envelopes, |(job, ..)| *job)).await?;
+            let held = jobs::hold(db, &column(&envelopes, |(job, ..)| *job)).await?;
             let mut is_held = envelopes.iter().map(|(job, ..)| held.contains(&job.id));
             letters.retain(|_| is_held.next() == Some(true));
             let ((), (), (), locked, due) = tokio::try_join!(
                 biased;
-                db.script(PLAN_BY_INDEX),
+                jobs::plan_by_index(db),
                 dead_letters::insert(db, &letters),
-                table::postpone(db, postponed),
-                table::finish(db, queue, &finished),
-                table::due(db, queue, cursor, &in_hand, room),
+                jobs::postpone(db, postponed),
+                jobs::finish(db, &queue.stored, &finished),
+                jobs::due(db, &queue.stored, bookmark, &in_hand, room),
             )?;
             Ok(Some((locked, due)))
         });
         let (locked, due) = exchanged.await?.ok_or(Failure::Interrupted)?;
-        shared.metrics.dead_lettered(&letters);
+        for DeadLetter { source, envelope, step, .. } in &letters {
+            site.metrics.dead_lettered(source, step, &envelope.event_id);
+        }
 
         if renews {
             self.renewed = Some(began);
-            self.gate.extend_lease(began + lease * 3 / 4);
+            self.pacer.extend_lease(began + lease * 3 / 4);
         }
         self.postponed.clear();
         self.finished.retain_mut(|(job, through, reason)| {
@@ -230,30 +245,29 @@ impl<'a> Runner<'a> {
 
     fn start(&mut self, job: Job) {
         self.in_hand.insert(job.id, job.body.len());
-        let (shared, queue, gate, metrics) =
-            (self.shared.clone(), self.queue.clone(), self.gate.clone(), self.metrics.clone());
+        let (site, queue, pacer) = (self.site.clone(), self.queue.clone(), self.pacer.clone());
         self.calls.spawn(async move {
-            let Some(_slot) = gate.enter().await else { return (job, None) };
+            let Some(_slot) = pacer.enter().await else { return (job, None) };
             let began = Instant::now();
-            let result = queue.call(&shared, &job).await;
-            metrics.called(
-                result.as_ref().map_or_else(|setback| setback.result, |_| "ok"),
+            let result = queue.call(&site.db, &job).await;
+            queue.metrics.called(
+                result.as_ref().map_or_else(|failed| failed.result, |_| "ok"),
                 began.elapsed(),
             );
             match &result {
-                Ok(_) => gate.succeeded(),
-                Err(setback) => {
-                    let is_throttled = setback.result == "throttled";
-                    let pause = setback.retry_after.unwrap_or(queue.pace.backoff.0);
-                    gate.failed(if is_throttled { pause } else { Duration::ZERO });
-                    if metrics.failure_log.allows() {
-                        let event_id = job.headers.get(hookgate_core::envelope::header::ID);
+                Ok(_) => pacer.succeeded(),
+                Err(failed) => {
+                    let pause = failed.retry_after.unwrap_or(queue.pace.backoff.0);
+                    pacer.failed(if failed.result == "throttled" { pause } else { Duration::ZERO });
+                    if queue.metrics.failure_log.allows() {
+                        let (source, queue) = (&queue.stored.source, &queue.stored.name);
+                        let event_id = job.envelope().ok().map(|envelope| envelope.event_id);
                         tracing::warn!(
-                            source = queue.source,
-                            queue = queue.name,
-                            event_id,
+                            source,
+                            queue,
+                            event_id = event_id.as_deref(),
                             "a call failed: {}",
-                            setback.reason
+                            failed.reason
                         );
                     }
                 }

@@ -1,36 +1,46 @@
 //! The one way to start: after an assignment, an error or a lost reply alike, shut out earlier
 //! owners, read both offsets, and mend what lies between them.
 
+mod lookahead;
+mod readers;
 mod refill;
 mod resume;
-pub mod scan;
+mod warm;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use hookgate_kafka::{Producer, Topic, ensure_topics};
-use tokio_postgres::types::Type;
-
-use crate::Failure;
-use crate::delivery::{Cursor, Lane};
-use crate::group::Grant;
-use crate::pipeline::Publisher;
-use crate::shared::{Interrupt, Shared};
-use crate::store::{ledger, offsets};
-use hookgate_store::Db;
+use hookgate_core::config::SourceConfig;
+use hookgate_kafka::{Kafka, Producer, Topic, ensure_topics};
+use hookgate_store::tables::fills;
+use hookgate_store::{Db, column, ledger, offsets};
+use readers::Readers;
 use refill::Refill;
 use resume::{Facts, Start, resume};
-use scan::Scanner;
+pub use warm::warm_filter;
+
+use crate::delivery::{Lane, SharedOffset};
+use crate::failure::Failure;
+use crate::group::Assignment;
+use crate::publisher::Publisher;
+use crate::signals::Interrupt;
 
 const FENCE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Recovery<'a> {
-    pub shared: &'a Shared,
+    /// The consumer's name.
+    pub owner: &'a str,
+    pub kafka: &'a Kafka,
     pub db: &'a Db,
-    pub grant: &'a Grant,
+    pub sources: &'a [SourceConfig],
+    pub assignment: &'a Assignment,
     pub interrupt: &'a Interrupt,
+    /// Is told how many more messages a refill has copied, and how far it has come.
+    pub report_refill: &'a dyn Fn(usize, String),
 }
 
 pub struct Recovered {
+    /// In the order of their keys.
     pub lanes: Vec<Lane>,
     pub publisher: Publisher,
     /// The sources that a gap has stopped, each with the gap.
@@ -39,18 +49,17 @@ pub struct Recovered {
 
 impl Recovery<'_> {
     pub async fn run(&self) -> Result<Recovered, Failure> {
-        let Self { shared, db, grant, interrupt } = *self;
-        let owned: Vec<_> = grant.partitions.iter().copied().collect();
-        let keys: Vec<_> =
-            owned.iter().map(|&(index, partition)| (shared.source(index), partition)).collect();
-        let scanner = Scanner::new(&shared.kafka, interrupt)?;
+        let Self { owner, kafka, db, sources, assignment, interrupt, .. } = *self;
+        let owned: Vec<_> = assignment.partitions.iter().copied().collect();
+        let keys = column(&owned, |&(index, partition)| (&sources[index].name[..], partition));
+        let readers = Readers::new(kafka, interrupt)?;
         // This settles our own last transaction, whose end we may not have heard.
-        let publisher = Publisher::new(shared, grant)?;
+        let publisher = Publisher::new(kafka, owner, assignment.generation.clone())?;
         interrupt.check()?;
-        self.evict(&scanner, offsets::owners(db, &keys).await?).await?;
+        self.evict(&readers, offsets::owners(db, &keys).await?).await?;
         interrupt.check()?;
-        let claimed = offsets::claim(db, &shared.name, &keys).await?;
-        let facts = self.gather(&scanner, &owned, claimed).await?;
+        let claimed = offsets::claim(db, owner, &keys).await?;
+        let facts = self.gather(&readers, &owned, claimed).await?;
 
         let starts: Vec<_> = facts.iter().map(resume).collect();
         let gaps = keys.iter().zip(&starts).map(|(&key, start)| {
@@ -66,7 +75,7 @@ impl Recovery<'_> {
 
         let mut going = Vec::new();
         for ((&(source_index, partition), facts), start) in owned.iter().zip(facts).zip(starts) {
-            let topics = &shared.kafka.topics[source_index];
+            let topics = &kafka.topics[source_index];
             let (Ok(start), false) =
                 (start, stopped.iter().any(|(source, _)| *source == topics.source))
             else {
@@ -78,28 +87,32 @@ impl Recovery<'_> {
                 partition,
                 topic_id: facts.topic_id.clone(),
                 max_state: topics.max_body,
-                stored: Cursor::new(facts.postgres.stored),
-                published: Cursor::new(start.published),
+                first_end: facts.raw.high,
+                stored: SharedOffset::new(facts.postgres.stored),
+                published: SharedOffset::new(start.published),
             };
             going.push((lane, start, facts));
         }
+        let to_refill = going.iter().filter(|(_, start, _)| start.refill);
+        let to_refill: Vec<_> = to_refill.map(|(lane, ..)| lane.key()).collect();
+        let mut filled = readers.filled(Topic::Seen, &to_refill)?;
+        filled.extend(readers.filled(Topic::Records, &to_refill)?);
         for source in going.chunk_by(|a, b| a.0.source_index == b.0.source_index) {
             let blame = |failure: Failure| failure.in_source(source[0].0.source_index);
-            self.mend(&scanner, source).await.map_err(blame)?;
+            self.mend(&readers, source, &filled).await.map_err(blame)?;
         }
 
         // Kafka first: until Postgres has the start too, an accepted gap stays accepted.
         let moved = going.iter().filter(|(_, start, facts)| facts.group != Some(start.published));
-        publisher
-            .commit(
-                shared,
-                &moved.map(|(lane, start, _)| (lane, start.published)).collect::<Vec<_>>(),
-                &[],
-            )
-            .await?;
-        let stored: Vec<_> = going.iter().map(|(lane, start, _)| (lane, start.stored)).collect();
-        offsets::advance(db, &shared.name, &stored).await?;
-        stored.iter().for_each(|(lane, offset)| lane.stored.set(*offset));
+        let moved: Vec<_> = moved.map(|(lane, start, _)| (lane, start.published)).collect();
+        publisher.commit(&moved, &[]).await?;
+        offsets::advance(
+            db,
+            owner,
+            &column(&going, |(lane, start, _)| (lane.progress(), start.stored)),
+        )
+        .await?;
+        going.iter().for_each(|(lane, start, _)| lane.stored.set(start.stored));
         Ok(Recovered {
             lanes: going.into_iter().map(|(lane, ..)| lane).collect(),
             publisher,
@@ -109,47 +122,41 @@ impl Recovery<'_> {
 
     /// Ends the transactions that dead or frozen owners left open, in place of waiting for their
     /// timeouts. Safety does not rest on this.
-    async fn evict(&self, scanner: &Scanner, mut owners: Vec<String>) -> Result<(), Failure> {
-        let Self { shared, db, .. } = *self;
-        owners.retain(|owner| *owner != shared.name);
+    async fn evict(&self, readers: &Readers<'_>, mut owners: Vec<String>) -> Result<(), Failure> {
+        let kafka = self.kafka;
+        owners.retain(|owner| *owner != self.owner);
         if !owners.is_empty() {
-            let members = scanner.uncommitted.group_members(&shared.kafka.prefix);
+            let members = readers.uncommitted.group_members(&kafka.prefix);
             owners.retain(|owner| members.as_ref().is_ok_and(|members| !members.contains(owner)));
         }
         for owner in &owners {
             if let Err(error) =
-                Producer::transactional(&shared.kafka.transactional_producer(owner), FENCE_TIMEOUT)
+                Producer::transactional(&kafka.transactional_producer(owner), FENCE_TIMEOUT)
             {
                 tracing::debug!(owner, "cannot fence the last owner: {error}");
             }
         }
-        owners.push(shared.name.clone());
-        let sql = "select pg_terminate_backend(pid) from pg_stat_activity
-                   where application_name = any($1) and usename = current_user
-                     and xact_start is not null and pid <> pg_backend_pid()";
-        match db.query(sql, &[(&owners, Type::TEXT_ARRAY)]).await {
-            Ok(_) | Err(Failure::Deployment { .. }) => Ok(()),
-            Err(failure) => Err(failure),
-        }
+        owners.push(self.owner.into());
+        Ok(offsets::end_transactions_of(self.db, &owners).await?)
     }
 
     async fn gather(
         &self,
-        scanner: &Scanner,
+        readers: &Readers<'_>,
         owned: &[(usize, i32)],
         claimed: Vec<offsets::Claimed>,
     ) -> Result<Vec<Facts>, Failure> {
-        let shared = self.shared;
-        let of = |topic| owned.iter().map(move |&key| shared.partition(topic, key));
+        let kafka = self.kafka;
+        let of = |topic| owned.iter().map(move |&key| kafka.partition(topic, key));
         let needed: Vec<_> = Topic::ALL.into_iter().flat_map(of).collect();
-        if !scanner.uncommitted.has_partitions(&needed)? {
-            ensure_topics(&shared.kafka).await?;
+        if !readers.uncommitted.has_partitions(&needed)? {
+            ensure_topics(kafka).await?;
         }
         let raw: Vec<_> = of(Topic::Raw).collect();
-        let topic_ids = scanner.uncommitted.topic_ids(&shared.kafka.raw_topics())?;
-        let group = scanner.committed.group_offsets(&raw)?;
+        let topic_ids = readers.uncommitted.topic_ids(&kafka.raw_topics())?;
+        let group = readers.committed.group_offsets(&raw)?;
         // After the offsets, so that none of them can be past the end.
-        let bounds = scanner.uncommitted.bounds(&raw)?;
+        let bounds = readers.uncommitted.bounds(&raw)?;
 
         let mut facts = Vec::new();
         for (((&(source_index, _), postgres), raw), group) in
@@ -159,11 +166,14 @@ impl Recovery<'_> {
             let topic_id = topic_ids[source_index].clone().ok_or_else(deleted)?;
             facts.push(Facts { raw, topic_id, postgres, group, last_seen: None });
         }
+        let unknown = owned.iter().zip(&facts).filter(|(_, facts)| facts.needs_seen());
+        let filled =
+            readers.filled(Topic::Seen, &unknown.map(|(key, _)| *key).collect::<Vec<_>>())?;
         let mut unknown: Vec<_> =
-            owned.iter().zip(&mut facts).filter(|(_, facts)| facts.needs_seen()).collect();
+            owned.iter().zip(&mut facts).filter(|(key, _)| filled.contains(key)).collect();
         for source in unknown.chunk_by_mut(|a, b| a.0.0 == b.0.0) {
-            let partitions = source.iter().map(|(key, _)| shared.partition(Topic::Seen, **key));
-            let mut last = scanner.last_seen(partitions.collect())?;
+            let partitions = source.iter().map(|(key, _)| kafka.partition(Topic::Seen, **key));
+            let mut last = readers.last_seen(partitions.collect())?;
             for ((_, partition), facts) in source {
                 facts.last_seen =
                     last.remove(partition).map(|seen| (seen.topic_id.into_owned(), seen.offset));
@@ -172,25 +182,29 @@ impl Recovery<'_> {
         Ok(facts)
     }
 
-    /// Makes Postgres fit to store one source's lanes from their starts.
+    /// Makes Postgres fit to store one source's lanes from their starts. `filled` are the lanes to
+    /// refill for which Kafka has anything.
     async fn mend(
         &self,
-        scanner: &Scanner,
+        readers: &Readers<'_>,
         source: &[(Lane, Start, Facts)],
+        filled: &BTreeSet<(usize, i32)>,
     ) -> Result<(), Failure> {
-        let Self { shared, db, .. } = *self;
-        let name = &source[0].0.source;
-        let lanes: Vec<_> =
-            source.iter().filter(|(_, start, _)| start.refill).map(|(lane, ..)| lane).collect();
+        let Self { owner, kafka, db, report_refill: report, .. } = *self;
+        let config = &self.sources[source[0].0.source_index];
+        let name = &config.name;
+        let lanes =
+            source.iter().map(|(lane, ..)| lane).filter(|lane| filled.contains(&lane.key()));
+        let lanes = &lanes.collect::<Vec<_>>();
         if !lanes.is_empty() {
-            Refill { shared, db, scanner, lanes: &lanes }.run().await?;
-            crate::work::fill::restart(db, name).await?;
+            Refill { owner, kafka, db, readers, source: config, lanes, report }.run().await?;
+            fills::restart(db, name).await?;
         }
         for (lane, start, _) in source.iter().filter(|(_, start, _)| start.forget_positions) {
-            ledger::forget_positions(db, lane, start.stored).await?;
+            ledger::forget_positions(db, (name, lane.partition), start.stored).await?;
         }
         let starts = source.iter().map(|(lane, start, _)| (lane, start.stored));
-        crate::foresight::look_ahead(shared, db, self.interrupt, starts).await?;
+        lookahead::look_ahead((kafka, db), config, starts, self.interrupt).await?;
         let sum = |count: fn(&Start, &Facts) -> i64| -> i64 {
             source.iter().map(|(_, start, facts)| count(start, facts).max(0)).sum()
         };

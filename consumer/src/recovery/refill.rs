@@ -2,63 +2,57 @@
 
 use std::collections::BTreeMap;
 
+use hookgate_core::config::SourceConfig;
 use hookgate_core::throttle::Throttle;
-use hookgate_kafka::Topic;
+use hookgate_kafka::{Kafka, Topic};
+use hookgate_store::{Db, Error, column, ledger, offsets, records};
 use rdkafka::message::BorrowedMessage;
 
-use super::scan::Scanner;
-use crate::Failure;
+use super::readers::Readers;
+use crate::apply::operations::scrub;
 use crate::delivery::Lane;
+use crate::failure::Failure;
 use crate::formats::{Published, Seen};
-use crate::shared::Shared;
-use crate::store::{ledger, offsets, operations, records};
-use hookgate_store::Db;
 
 const CHUNK_MESSAGES: usize = 4096;
 const CHUNK_BYTES: usize = 8 << 20;
 
 /// Safe to repeat, which is how an interrupted refill is finished.
 pub struct Refill<'a> {
-    pub shared: &'a Shared,
+    pub owner: &'a str,
+    pub kafka: &'a Kafka,
     pub db: &'a Db,
-    pub scanner: &'a Scanner,
-    /// Of one source.
+    pub readers: &'a Readers<'a>,
+    pub source: &'a SourceConfig,
     pub lanes: &'a [&'a Lane],
+    /// Is told how many more messages have been copied, and how far the whole has come.
+    pub report: &'a dyn Fn(usize, String),
 }
 
 impl Refill<'_> {
     pub async fn run(&self) -> Result<(), Failure> {
-        let (db, source) = (self.db, &self.lanes[0].source[..]);
+        let (db, source) = (self.db, &self.source.name[..]);
         self.copy(Topic::Seen, Seen::read, async |chunk| {
-            let (ids, seen): (Vec<_>, Vec<_>) = chunk.into_iter().unzip();
-            let entries = ids.iter().zip(seen).map(|(event_id, seen)| ledger::Entry {
-                source,
-                event_id,
-                seen,
-            });
-            ledger::insert(db, &entries.collect::<Vec<_>>(), ledger::OnConflict::Skip).await
+            let entries = column(&chunk, |(event_id, seen)| seen.entry(source, event_id));
+            ledger::insert(db, &entries, ledger::OnConflict::Skip).await
         })
         .await?;
         self.copy(Topic::Records, Published::read, async |chunk| {
+            let rank = |published: &Published| (published.stored.epoch, published.stored.row.stamp);
             let mut newest: BTreeMap<_, &Published> = BTreeMap::new();
-            for published in &chunk {
-                let record = &published.record;
+            for published @ Published { record, .. } in &chunk {
                 let held =
                     newest.entry((&record.tenant, &record.kind, &record.id)).or_insert(published);
-                if (published.held.epoch, published.held.row.stamp)
-                    >= (held.held.epoch, held.held.row.stamp)
-                {
+                if rank(published) >= rank(held) {
                     *held = published;
                 }
             }
-            let writes = newest.values().map(|Published { record, held, changed_by }| {
-                records::Write { source, record, held, changed_by: *changed_by }
-            });
+            let writes =
+                newest.values().map(|Published { record, stored }| ((source, record), stored));
             records::write(db, &writes.collect::<Vec<_>>()).await?;
-            let erased = newest.values().filter(|published| published.held.is_erased());
+            let erased = newest.values().filter(|published| published.stored.is_erased());
             let keys: Vec<_> = erased.map(|published| &*published.record.key).collect();
-            let work = &self.shared.sources[self.lanes[0].source_index].work;
-            operations::scrub(db, source, work, &keys).await
+            scrub(db, self.source, &keys).await
         })
         .await
     }
@@ -67,19 +61,17 @@ impl Refill<'_> {
         &self,
         topic: Topic,
         read: fn(&BorrowedMessage<'_>) -> Option<T>,
-        write: impl AsyncFn(Vec<T>) -> Result<(), Failure>,
+        write: impl AsyncFn(Vec<T>) -> Result<(), Error>,
     ) -> Result<(), Failure> {
-        let Self { shared, db, lanes, .. } = *self;
-        let partitions =
-            lanes.iter().map(|lane| shared.partition(topic, (lane.source_index, lane.partition)));
-        let partitions: Vec<_> = partitions.collect();
-        let (topic, progress) = (&partitions[0].0, Throttle::new());
-        let mut scan = self.scanner.scan(&partitions, i64::MAX)?;
+        let Self { owner, kafka, db, lanes, .. } = *self;
+        let partitions = column(lanes, |lane| kafka.partition(topic, lane.key()));
+        let (topic, throttle) = (&partitions[0].0, Throttle::new());
+        let mut scan = self.readers.scan(&partitions, None)?;
         let (mut copied, mut foreign) = (0, 0);
         loop {
             let (mut chunk, mut bytes) = (Vec::new(), 0);
             while chunk.len() < CHUNK_MESSAGES && bytes < CHUNK_BYTES {
-                let Some(message) = scan.next()? else { break };
+                let Some(message) = scan.next_message()? else { break };
                 bytes += message.payload_len();
                 match read(&message) {
                     Some(item) => chunk.push(item),
@@ -89,20 +81,20 @@ impl Refill<'_> {
             if chunk.is_empty() && bytes == 0 {
                 break;
             }
-            copied += chunk.len();
-            shared.metrics.refilled.inc_by(chunk.len() as u64);
+            let (count, progress) = (chunk.len(), column(lanes, |lane| lane.progress()));
             db.transaction(async {
-                tokio::try_join!(biased; offsets::check(db, &shared.name, lanes), write(chunk))
+                tokio::try_join!(biased; offsets::check(db, owner, &progress), write(chunk))
             })
             .await?;
+            copied += count;
             let status = format!(
                 "refilling Postgres from {topic}: {copied} of at most {} messages",
-                scan.offsets
+                scan.length
             );
-            if progress.allows() {
+            if throttle.allows() {
                 tracing::info!("{status}");
             }
-            shared.set_health(Err(status));
+            (self.report)(count, status);
         }
         if copied + foreign > 0 {
             tracing::info!(copied, foreign, "refilled Postgres from {topic}");

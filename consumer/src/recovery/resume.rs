@@ -1,8 +1,7 @@
 //! Where a partition resumes: one pure function of the offsets.
 
 use hookgate_kafka::Bounds;
-
-use crate::store::offsets::Claimed;
+use hookgate_store::offsets::Claimed;
 
 #[derive(Debug, Clone)]
 pub struct Facts {

@@ -1,11 +1,11 @@
 //! How far publishing is behind the raw topics, by Kafka's word alone.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use hookgate_kafka::{Reader, Topic};
+use hookgate_kafka::{Kafka, Reader, Topic};
 
-use crate::Failure;
-use crate::shared::Shared;
+use crate::failure::Failure;
+use crate::metrics::Metrics;
 
 /// By a source's index and a partition.
 #[derive(Default)]
@@ -21,11 +21,14 @@ struct Backlog {
 }
 
 impl Lag {
-    pub fn measure(&mut self, shared: &Shared, reader: &Reader) -> Result<(), Failure> {
-        let owned =
-            shared.grant.lock().as_ref().map(|grant| grant.partitions.clone()).unwrap_or_default();
+    pub fn measure(
+        &mut self,
+        kafka: &Kafka,
+        owned: BTreeSet<(usize, i32)>,
+        reader: &Reader,
+    ) -> Result<(), Failure> {
         self.0.retain(|key, _| owned.contains(key));
-        let raw: Vec<_> = owned.iter().map(|&key| shared.partition(Topic::Raw, key)).collect();
+        let raw: Vec<_> = owned.iter().map(|&key| kafka.partition(Topic::Raw, key)).collect();
         let (published, bounds) = (reader.group_offsets(&raw)?, reader.bounds(&raw)?);
 
         let (mut undated, mut positions) = (Vec::new(), Vec::new());
@@ -50,13 +53,17 @@ impl Lag {
     }
 
     /// A backlog goes on ageing while it cannot be measured.
-    pub fn report(&self, shared: &Shared) {
+    pub fn report(&self, metrics: &Metrics) {
         let now_ms = jiff::Timestamp::now().as_millisecond();
-        for (index, metrics) in shared.metrics.sources.iter().enumerate() {
-            let backlogs = self.0.iter().filter(|(key, _)| key.0 == index).map(|(_, lag)| lag);
-            let oldest_ms = backlogs.clone().filter_map(|backlog| backlog.since_ms).min();
-            metrics.lag_seconds.set(oldest_ms.map_or(0, |since| (now_ms - since).max(0) / 1000));
-            metrics.lag_events.set(backlogs.map(|backlog| backlog.end - backlog.first).sum());
+        let mut lags = vec![(0, 0); metrics.sources.len()];
+        for (&(index, _), Backlog { first, end, since_ms }) in &self.0 {
+            let (events, seconds) = &mut lags[index];
+            *events += end - first;
+            *seconds = since_ms.map_or(0, |since| (now_ms - since) / 1000).max(*seconds);
+        }
+        for (metrics, (events, seconds)) in metrics.sources.iter().zip(lags) {
+            metrics.lag_events.set(events);
+            metrics.lag_seconds.set(seconds);
         }
     }
 }

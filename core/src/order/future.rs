@@ -13,7 +13,11 @@ const DEMOTED: Stamp = Stamp(i64::MIN + 1, 0);
 
 /// Whether a version in Unix microseconds cannot be the time of anything that happened by `now_us`.
 pub fn is_far_ahead(version: i64, now_us: i64) -> bool {
-    version > now_us.saturating_add(TOLERANCE_US)
+    version > latest_plausible(now_us)
+}
+
+pub fn latest_plausible(now_us: i64) -> i64 {
+    now_us.saturating_add(TOLERANCE_US)
 }
 
 /// The row, with what is dated far ahead ranked lowest.

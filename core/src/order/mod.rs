@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 
 pub use fields::Patches;
-pub use future::is_far_ahead;
+pub use future::{is_far_ahead, latest_plausible};
 use serde::{Deserialize, Serialize};
 pub use state::State;
 use tie::Guess;

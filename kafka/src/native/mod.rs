@@ -3,6 +3,7 @@
 
 mod groups;
 mod headers;
+mod progress;
 mod reports;
 mod request;
 mod topics;
@@ -11,6 +12,7 @@ use std::ptr;
 
 pub(crate) use groups::{group_members, group_offsets, group_rights};
 pub(crate) use headers::raw_headers;
+pub(crate) use progress::known_progress;
 use rdkafka::bindings as sys;
 pub(crate) use reports::Reports;
 pub(crate) use topics::{topic_ids, topic_rights};

@@ -4,9 +4,11 @@ mod report;
 
 use std::process::ExitCode;
 
-use hookgate_consumer::{Postgres, Steps, check_queues, inspect_tables};
+use hookgate_consumer::check_queues;
 use hookgate_core::config::Config;
 use hookgate_kafka::{Kafka, Role, SetupError, inspect_topics};
+use hookgate_store::steps::Steps;
+use hookgate_store::{Postgres, inspect_tables};
 
 use report::Report;
 
@@ -122,7 +124,10 @@ async fn check_postgres(report: &mut Report, postgres: &Postgres, config: &Confi
         // They are filled from hookgate's own tables.
         if !is_current {
             report.note(&subject, "not checked until `hookgate migrate` has run");
-        } else if report.attempt(&subject, Steps::prepare(&db, source).await, advice).is_some() {
+        } else if report
+            .attempt(&subject, Steps::check_alone(&db, source, &config.sources).await, advice)
+            .is_some()
+        {
             report.ok(&subject);
         }
     }

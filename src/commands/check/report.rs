@@ -57,7 +57,7 @@ impl Report {
             Ok(value) => return Some(value),
             Err(failure) => failure.into(),
         };
-        if let Failure::Deployment { .. } | Failure::Data(_) = failure {
+        if let Failure::Deployment(_) | Failure::NewerSchema = failure {
             self.fault(subject, failure);
         } else {
             self.silences += 1;

@@ -48,7 +48,9 @@ impl Cascades {
         let (mut cascades, mut seen) = (Self::default(), BTreeSet::new());
         while let Some(oid) = unread.pop() {
             if seen.insert(oid) {
-                for key in catalog::foreign_keys(db, oid).await?.into_iter().filter(|k| follows(k, oid)) {
+                for key in
+                    catalog::foreign_keys(db, oid).await?.into_iter().filter(|k| follows(k, oid))
+                {
                     unread.push(key.child.oid);
                     cascades.keys.push(key);
                 }
@@ -57,8 +59,10 @@ impl Cascades {
         if cascades.keys.is_empty() {
             return Ok(cascades);
         }
-        let configs: Vec<_> =
-            all.iter().flat_map(|source| source.work.tables.iter().map(move |t| (source, t))).collect();
+        let configs: Vec<_> = all
+            .iter()
+            .flat_map(|source| source.work.tables.iter().map(move |t| (source, t)))
+            .collect();
         let oids = catalog::oids(db, &column(&configs, |(_, table)| &table.name[..])).await?;
         for ((source, config), oid) in configs.into_iter().zip(oids) {
             if let Some(key) = cascades.keys.iter().find(|key| Some(key.child.oid) == oid) {
@@ -88,7 +92,8 @@ impl Cascades {
         if self.mapped.is_empty() || !self.keys.iter().any(|key| key.parent.oid == root) {
             return Ok(affected);
         }
-        let sql = format!("select t.ctid::text from {} t, {}", table.relation.name, table.by_keys());
+        let sql =
+            format!("select t.ctid::text from {} t, {}", table.relation.name, table.by_keys());
         let rows = db.query(&sql, &Keys::new(keys.iter().copied()).params()).await?;
         let mut deleted = vec![(root, column(&rows, |row| row.get::<_, String>(0)))];
         let mut seen = HashSet::new();
@@ -104,7 +109,9 @@ impl Cascades {
                 let mut below = column(&rows, |row| row.get::<_, String>(0));
                 let cascades = key.on_delete == Rule::Cascade;
                 below.retain(|place| seen.insert((key.child.oid, cascades, place.clone())));
-                for mapped in self.mapped.iter().filter(|m| m.oid == key.child.oid && !below.is_empty()) {
+                for mapped in
+                    self.mapped.iter().filter(|m| m.oid == key.child.oid && !below.is_empty())
+                {
                     affected.extend(mapped.find(db, &below).await?);
                 }
                 if cascades {
@@ -119,7 +126,8 @@ impl Cascades {
 impl Mapped {
     async fn find(&self, db: &Db, places: &[String]) -> Result<Vec<Affected>, Error> {
         let rows = db.query(&self.records, &[(&places, Type::TEXT_ARRAY)]).await?;
-        let taken = rows.iter().filter(|row| self.config.takes(row.get("kind"), row.get("event_type")));
+        let taken =
+            rows.iter().filter(|row| self.config.takes(row.get("kind"), row.get("event_type")));
         let affected = taken.map(|row| Affected {
             source: self.source.clone(),
             step: Step::Table(self.config.name.clone()),

@@ -86,17 +86,19 @@ pub(super) async fn next(
     let params: [Param<'_>; 3] =
         [(source, Type::TEXT), (&after, Type::TEXT_ARRAY), (&(count as i64), Type::INT8)];
     let rows = db.query(next, &params).await?;
-    let taken = rows.iter().filter(|row| match row.get::<_, i64>("epoch") > 0 && row.get("deleted") {
-        true => config.may_hold(row.get("kind"), row.get("event_type")),
-        false => config.takes(row.get("kind"), row.get("event_type")),
-    });
+    let taken =
+        rows.iter().filter(|row| match row.get::<_, i64>("epoch") > 0 && row.get("deleted") {
+            true => config.may_hold(row.get("kind"), row.get("event_type")),
+            false => config.takes(row.get("kind"), row.get("event_type")),
+        });
     let targets =
         taken.map(|row| Target { table: index, key: RowKey::read(row), fate: Fate::read(row) });
 
     let done = rows.len() < count;
     let after = rows.last().map_or(after, |row| (0..3).map(|index| row.get(index)).collect());
     let save = "update hookgate.table_fills set after = $3, done = $4 where source = $1 and definition = $2";
-    db.execute(save, &[&fill[..], &[(&after, Type::TEXT_ARRAY), (&done, Type::BOOL)]].concat()).await?;
+    db.execute(save, &[&fill[..], &[(&after, Type::TEXT_ARRAY), (&done, Type::BOOL)]].concat())
+        .await?;
     if done {
         tracing::info!(source, table = config.name, "the table is filled from the current rows");
     }

@@ -14,13 +14,17 @@ use crate::error::Error;
 
 /// Finds the smallest groups of rows that give each other all that they need. Each row is what it
 /// needs and what it gives, and a group lists their indexes.
-pub(super) fn find<'a>(rows: impl Iterator<Item = (&'a [String], &'a [String])>) -> Vec<Vec<usize>> {
+pub(super) fn find<'a>(
+    rows: impl Iterator<Item = (&'a [String], &'a [String])>,
+) -> Vec<Vec<usize>> {
     // Facts are nodes too, or many rows that share one would need an edge for every pair.
     let mut graph = DiGraph::<Option<usize>, ()>::new();
     let mut facts = HashMap::new();
     for (index, (needs, gives)) in rows.enumerate() {
         let row = graph.add_node(Some(index));
-        for (fact, is_needed) in needs.iter().map(|f| (f, true)).chain(gives.iter().map(|f| (f, false))) {
+        for (fact, is_needed) in
+            needs.iter().map(|f| (f, true)).chain(gives.iter().map(|f| (f, false)))
+        {
             let fact = *facts.entry(fact).or_insert_with(|| graph.add_node(None));
             let (from, to) = if is_needed { (row, fact) } else { (fact, row) };
             graph.add_edge(from, to, ());
@@ -29,7 +33,8 @@ pub(super) fn find<'a>(rows: impl Iterator<Item = (&'a [String], &'a [String])>)
     let knot = |group: Vec<NodeIndex>| {
         let inside: HashSet<_> = group.iter().copied().collect();
         let rows: Vec<_> = group.into_iter().filter(|&node| graph[node].is_some()).collect();
-        let is_closed = rows.iter().all(|&row| graph.neighbors(row).all(|fact| inside.contains(&fact)));
+        let is_closed =
+            rows.iter().all(|&row| graph.neighbors(row).all(|fact| inside.contains(&fact)));
         is_closed.then(|| rows.into_iter().filter_map(|row| graph[row]).collect())
     };
     kosaraju_scc(&graph).into_iter().filter(|group| group.len() > 1).filter_map(knot).collect()
@@ -59,7 +64,11 @@ pub(super) async fn untie(db: &Db, members: &[&Member<'_>]) -> Result<(), Error>
             let holders: Vec<_> =
                 group.iter().filter(|m| m.gives.iter().any(is_in_the_way)).map(|m| m.key).collect();
             if !holders.is_empty() {
-                let sql = format!("update {} t set {assignment} from {}", table.relation.name, table.by_keys());
+                let sql = format!(
+                    "update {} t set {assignment} from {}",
+                    table.relation.name,
+                    table.by_keys()
+                );
                 db.execute(&sql, &Keys::new(holders).params()).await?;
             }
         }
@@ -68,7 +77,8 @@ pub(super) async fn untie(db: &Db, members: &[&Member<'_>]) -> Result<(), Error>
         let statement = group[0].table.forced_statement(group[0].change, number * 3 + 1);
         format!("written_{number} as ({statement})")
     });
-    let keys: Vec<_> = groups.values().map(|group| Keys::new(group.iter().map(|m| m.key))).collect();
+    let keys: Vec<_> =
+        groups.values().map(|group| Keys::new(group.iter().map(|m| m.key))).collect();
     let params: Vec<Param<'_>> = keys.iter().flat_map(Keys::params).collect();
     db.execute(&format!("with {writes} select"), &params).await.map(drop)
 }

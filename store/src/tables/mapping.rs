@@ -44,8 +44,8 @@ impl Mapping {
         }
         let mut flag = None;
         if let Some(column) = config.deleted.as_ref().map(find).transpose()? {
-            let [if_live, if_deleted] =
-                flags_of(column)?.map(|value| (column.quoted.clone(), format!("{value}::{}", column.sql_type)));
+            let [if_live, if_deleted] = flags_of(column)?
+                .map(|value| (column.quoted.clone(), format!("{value}::{}", column.sql_type)));
             live.push(if_live);
             flag = Some(if_deleted);
         }
@@ -120,7 +120,9 @@ fn version_of(Column { quoted, sql_type, category, .. }: &Column) -> Result<Stri
 }
 
 /// The flag's value for a live record, and for a deleted one.
-fn flags_of(Column { quoted, sql_type, category, .. }: &Column) -> Result<[&'static str; 2], String> {
+fn flags_of(
+    Column { quoted, sql_type, category, .. }: &Column,
+) -> Result<[&'static str; 2], String> {
     match category {
         b'B' => Ok(["false", "true"]),
         b'D' => Ok(["null", "r.updated_at"]),

@@ -24,8 +24,8 @@ use petgraph::graph::DiGraph;
 pub use table::Table;
 pub use target::{Fate, RowKey, Target};
 use tokio_postgres::types::Oid;
-pub use writer::Written;
 use writer::Writer;
+pub use writer::Written;
 
 use crate::db::{Db, column, limit_locks};
 use crate::error::{Error, Refusal};
@@ -44,13 +44,22 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub(crate) async fn check(db: &Db, source: &SourceConfig, all: &[SourceConfig]) -> Result<Self, Error> {
+    pub(crate) async fn check(
+        db: &Db,
+        source: &SourceConfig,
+        all: &[SourceConfig],
+    ) -> Result<Self, Error> {
         let mut list = Vec::new();
         for config in &source.work.tables {
             list.push(Table::check(db, &source.name, config).await?);
         }
         let cascades = Cascades::read(db, &list, all).await?;
-        Ok(Self { source: source.name.clone(), parents_first: parents_first(&list), list, cascades })
+        Ok(Self {
+            source: source.name.clone(),
+            parents_first: parents_first(&list),
+            list,
+            cascades,
+        })
     }
 
     /// Whether writing one row can depend on another row.
@@ -87,7 +96,8 @@ impl Tables {
         match lock_timeout {
             _ if !self.are_related() => Ok(()),
             Some(usual) => {
-                db.script(&[limit_locks(OWN_LOCK_TIMEOUT), lock, limit_locks(usual)].join("; ")).await
+                db.script(&[limit_locks(OWN_LOCK_TIMEOUT), lock, limit_locks(usual)].join("; "))
+                    .await
             }
             None => db.script(&lock).await,
         }
@@ -95,7 +105,12 @@ impl Tables {
 
     /// Brings the targets' rows up to date with their records, and also up to `limits.rows` rows
     /// that were waiting for them.
-    pub async fn write(&self, db: &Db, targets: Vec<Target>, limits: Limits) -> Result<Written, Error> {
+    pub async fn write(
+        &self,
+        db: &Db,
+        targets: Vec<Target>,
+        limits: Limits,
+    ) -> Result<Written, Error> {
         if targets.is_empty() {
             return Ok(Written::default());
         }
@@ -114,10 +129,13 @@ impl Tables {
     ) -> Result<(usize, Written), Error> {
         self.lock(db, Some(limits.lock_timeout)).await?;
         let steps = column(&self.list, |table| table.step.to_string());
-        let due = waiting::due(db, (&self.source, &steps), limits.rows, !self.are_related()).await?;
-        let (count, mut given, mut writer) = (due.len(), Vec::new(), Writer::new(db, self, limits.rows));
+        let due =
+            waiting::due(db, (&self.source, &steps), limits.rows, !self.are_related()).await?;
+        let (count, mut given, mut writer) =
+            (due.len(), Vec::new(), Writer::new(db, self, limits.rows));
         for row in due {
-            let table = self.index_of(&row.source, &row.step).expect("only its steps were asked for");
+            let table =
+                self.index_of(&row.source, &row.step).expect("only its steps were asked for");
             writer.add(Target { table, key: row.key, fate: row.fate });
             given.extend(row.gives);
         }
@@ -133,7 +151,9 @@ impl Tables {
     /// records it read too, or `None` if there is no such table that this consumer can fill now.
     pub async fn fill(&self, db: &Db, limits: Limits) -> Result<Option<(usize, Written)>, Error> {
         for &index in &self.parents_first {
-            if let Some((count, targets)) = fills::next(db, &self.list[index], index, limits.rows).await? {
+            if let Some((count, targets)) =
+                fills::next(db, &self.list[index], index, limits.rows).await?
+            {
                 return Ok(Some((count, self.write(db, targets, limits).await?)));
             }
         }
@@ -143,7 +163,10 @@ impl Tables {
     /// Writes a row and undoes that, to see whether Postgres would refuse it.
     pub async fn rehearse(&self, db: &Db, target: &Target) -> Result<Option<Refusal>, Error> {
         let keys = [&target.key];
-        Ok(db.rehearse(self.list[target.table].write(db, table::Change::Put, true, &keys)).await?.err())
+        Ok(db
+            .rehearse(self.list[target.table].write(db, table::Change::Put, true, &keys))
+            .await?
+            .err())
     }
 }
 
@@ -161,7 +184,8 @@ fn parents_first(tables: &[Table]) -> Vec<usize> {
     for (child, &from) in tables.iter().zip(&nodes) {
         for (parent, &to) in tables.iter().zip(&nodes) {
             let pair = (child.relation.oid, parent.relation.oid);
-            if child.relation.foreign_keys.iter().any(|key| (key.child.oid, key.parent.oid) == pair) {
+            if child.relation.foreign_keys.iter().any(|key| (key.child.oid, key.parent.oid) == pair)
+            {
                 graph.add_edge(from, to, ());
             }
         }

@@ -33,7 +33,8 @@ impl Obstacles {
                 let [was, will] = ["was", "will"].map(|row| no_row_of(&key.child, row, &key.child));
                 found.gives.push(format!("nullif({was}, {will})"));
                 if key.parent.is_readable && writes_any(&key.child.columns) {
-                    let itself = if is_circular { key.joins("will", "will") } else { "false".into() };
+                    let itself =
+                        if is_circular { key.joins("will", "will") } else { "false".into() };
                     found.needs_to_put.push(format!(
                         "case when ({itself}) is not true
                                and not exists (select from {} other where {} offset 0) then {} end",
@@ -44,9 +45,11 @@ impl Obstacles {
                 }
             }
             if key.parent.oid == relation.oid {
-                let [was, will] = ["was", "will"].map(|row| a_row_of(&key.parent, row, &key.parent));
+                let [was, will] =
+                    ["was", "will"].map(|row| a_row_of(&key.parent, row, &key.parent));
                 found.gives.push(format!("nullif({will}, {was})"));
-                let itself = if is_circular { mapping.same_key("other", "was") } else { "false".into() };
+                let itself =
+                    if is_circular { mapping.same_key("other", "was") } else { "false".into() };
                 let unreferenced = format!(
                     "case when nullif({was}, {will}) is not null
                            and exists (select from {} other where {} and not ({itself}) offset 0) then {} end",
@@ -77,10 +80,13 @@ impl Obstacles {
         let (table, start) = (&relation.name, fact_start("no", &relation.name, keys));
         let names: Vec<_> = (0..keys.len()).map(|number| format!("entry.v{number}")).collect();
         // The index's expressions name bare columns, so each is read where only one row is in scope.
-        let values = join(keys.iter().zip(0..), ", ", |(key, number)| format!("{key} as v{number}"));
+        let values =
+            join(keys.iter().zip(0..), ", ", |(key, number)| format!("{key} as v{number}"));
         let entry_of = |row: &str, filter: &str| {
             let fact = fact(&start, &names);
-            format!("(select {fact} from (select {values} from (select {row}.*) one where {condition}) entry {filter})")
+            format!(
+                "(select {fact} from (select {values} from (select {row}.*) one where {condition}) entry {filter})"
+            )
         };
         let is_taken = format!(
             "where exists (select from {table} other where {} and {condition} and not ({}) offset 0)",
@@ -111,7 +117,9 @@ fn stand_in(relation: &Relation, unique: &Unique, column: &Column) -> Option<Str
     let highest = format!("(select max({quoted}) from {})", relation.name);
     let gap = "(r.n::int + (select (random() * 1000)::int))";
     Some(match category {
-        _ if !is_not_null && unique.nulls_are_distinct && unique.keys.contains(quoted) => "null".into(),
+        _ if !is_not_null && unique.nulls_are_distinct && unique.keys.contains(quoted) => {
+            "null".into()
+        }
         _ if refers => return None,
         // The old value stays at the end, since a check may want its form.
         b'S' => format!(
@@ -145,5 +153,7 @@ fn fact_start(how_many: &str, table: &str, columns: &[String]) -> String {
 /// Null if any value is, since a null neither refers to a row nor clashes with one.
 fn fact(start: &str, values: &[String]) -> String {
     let (start, row) = (literal(start), values.join(", "));
-    format!("case when row({row}) is not null then left({start} || row({row})::text, {MAX_FACT_CHARACTERS}) end")
+    format!(
+        "case when row({row}) is not null then left({start} || row({row})::text, {MAX_FACT_CHARACTERS}) end"
+    )
 }

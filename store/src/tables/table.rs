@@ -60,15 +60,20 @@ impl Table {
         };
         let changes = [Change::Delete, Change::Flag, Change::Put];
         table.statements = changes.map(|change| table.statement(change));
-        // With no records this only checks rights, casts and that the key is unique.
-        for change in changes.into_iter().filter(|&c| c != Change::Flag || config.deleted.is_some()) {
-            table.write(db, change, false, &[]).await.map_err(|error| match error {
-                Error::Refused(refusal) if refusal.code == "42P10" => {
-                    misfit("it needs a primary key or unique index on exactly its key")
-                }
-                error => error.about(&step),
-            })?;
-        }
+        // With no records this only checks rights, casts and that the key is unique. It is undone
+        // all the same, since it fires the triggers that are for each statement.
+        let write_nothing = async {
+            for change in
+                changes.into_iter().filter(|&c| c != Change::Flag || config.deleted.is_some())
+            {
+                table.write(db, change, false, &[]).await?;
+            }
+            Ok(())
+        };
+        db.rehearse(write_nothing).await?.map_err(|refusal| match &refusal.code[..] {
+            "42P10" => misfit("it needs a primary key or unique index on exactly its key"),
+            _ => Error::Refused(refusal).about(&step),
+        })?;
         Ok(table)
     }
 
@@ -112,7 +117,8 @@ impl Table {
 
     /// The rows `r` of the keys in `$1` to `$3`, and the condition that a row `t` is one of them.
     pub(super) fn by_keys(&self) -> String {
-        let same_key = join(&self.mapping.keys, " and ", |(name, value)| format!("t.{name} = {value}"));
+        let same_key =
+            join(&self.mapping.keys, " and ", |(name, value)| format!("t.{name} = {value}"));
         format!("unnest($1, $2, $3) with ordinality r (tenant, kind, id, n) where {same_key}")
     }
 
@@ -147,7 +153,8 @@ impl Table {
     fn write_from(&self, change: Change, rows: &str, overrules: &str) -> String {
         let Self { relation: Relation { name: table, .. }, mapping, .. } = self;
         let (version, same_key) = (&mapping.version.0, mapping.same_key("t", "v"));
-        let guard = |new| format!("({overrules} or coalesce(t.{version} <= {new}.{version}, true))");
+        let guard =
+            |new| format!("({overrules} or coalesce(t.{version} <= {new}.{version}, true))");
         let values = self.values(change);
         match change {
             Change::Delete => {
@@ -191,7 +198,8 @@ impl Table {
             Change::Flag => &[],
             Change::Put => &obstacles.needs_to_put,
         };
-        let facts = |all: &[String]| format!("array_remove(array[{}]::text[], null)", all.join(", "));
+        let facts =
+            |all: &[String]| format!("array_remove(array[{}]::text[], null)", all.join(", "));
         let (table, version, id) = (&relation.name, &mapping.version.0, &mapping.keys[0].0);
         let mut sql = format!(
             "with judged as materialized (
@@ -226,7 +234,8 @@ impl Table {
     fn makes_stubs(&self) -> bool {
         let Self { relation, mapping, .. } = self;
         let Some((flag, _)) = &mapping.flag else { return false };
-        let is_set = |name: &String| mapping.is_key(name) || [flag, &mapping.version.0].contains(&name);
+        let is_set =
+            |name: &String| mapping.is_key(name) || [flag, &mapping.version.0].contains(&name);
         relation.foreign_keys.iter().any(|key| key.parent.oid == relation.oid)
             && relation.columns.iter().all(|column| !is_required(column) || is_set(&column.quoted))
     }

@@ -84,7 +84,11 @@ pub(super) async fn unlist(
 }
 
 /// Rows of any source that await one of these facts.
-pub(super) async fn awaiting(db: &Db, facts: &[String], limit: usize) -> Result<Vec<Waiting>, Error> {
+pub(super) async fn awaiting(
+    db: &Db,
+    facts: &[String],
+    limit: usize,
+) -> Result<Vec<Waiting>, Error> {
     let sql = format!(
         "select w.*, r.* from unnest($1) fact,
          lateral (select * from hookgate.waiting_rows where awaits = fact limit $2) w {RECORD}) r on true limit $2"

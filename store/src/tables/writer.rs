@@ -84,7 +84,8 @@ impl<'a> Writer<'a> {
             self.written.has_more |= !pending.is_empty();
             let held = tried.iter().filter_map(|(key, facts)| Some((key, facts.as_ref()?)));
             let held = held.map(|(key, facts)| (key, &facts.needs[..], &facts.gives[..]));
-            let listed: Vec<_> = held.chain(pending.keys().map(|key| (key, &[][..], &[][..]))).collect();
+            let listed: Vec<_> =
+                held.chain(pending.keys().map(|key| (key, &[][..], &[][..]))).collect();
             let done = tried.iter().filter(|(_, facts)| facts.is_none()).map(|(key, _)| key);
             let done: Vec<_> = done.filter(|_| were_listed || table.is_related()).collect();
             let name = (&table.source[..], &table.step);
@@ -189,7 +190,13 @@ impl<'a> Writer<'a> {
     }
 
     /// Puts a row of this source in the next round, and lists one of another source as due.
-    async fn try_again(&mut self, source: &str, step: &Step, key: RowKey, fate: Fate) -> Result<(), Error> {
+    async fn try_again(
+        &mut self,
+        source: &str,
+        step: &Step,
+        key: RowKey,
+        fate: Fate,
+    ) -> Result<(), Error> {
         match self.tables.index_of(source, step) {
             Some(table) => self.add(Target { table, key, fate }),
             None => waiting::list(self.db, (source, step), &[(&key, &[], &[])]).await?,
@@ -229,9 +236,14 @@ impl<'a> Writer<'a> {
 
     /// Writes the knots among the rows that give or await these facts, which may reach into other
     /// sources. Call `run` before and after it.
-    pub async fn untie_knots(&mut self, facts: &[String], all: &[SourceConfig]) -> Result<(), Error> {
+    pub async fn untie_knots(
+        &mut self,
+        facts: &[String],
+        all: &[SourceConfig],
+    ) -> Result<(), Error> {
         let Self { db, tables, .. } = *self;
-        let (mut others, mut opened) = (Vec::<Tables>::new(), BTreeSet::from([tables.source.clone()]));
+        let (mut others, mut opened) =
+            (Vec::<Tables>::new(), BTreeSet::from([tables.source.clone()]));
         // Another source's rows are read again once its lock is held, since they may have changed.
         let (rows, knots) = loop {
             let rows = waiting::around(db, facts, MAX_KNOT_CANDIDATES).await?;
@@ -248,7 +260,8 @@ impl<'a> Writer<'a> {
                 others.push(other);
             }
         };
-        let owner = |row: &Waiting| [tables].into_iter().chain(&others).find(|t| t.source == row.source);
+        let owner =
+            |row: &Waiting| [tables].into_iter().chain(&others).find(|t| t.source == row.source);
         let member = |&index: &usize| {
             let row @ Waiting { source, step, key, fate, needs, gives } = &rows[index];
             let owner = owner(row)?;
@@ -256,7 +269,8 @@ impl<'a> Writer<'a> {
             let change = table.change_for(*fate).filter(|change| *change != Change::Flag)?;
             Some((owner, Member { table, change, key, needs, gives }))
         };
-        let knots: Vec<Vec<_>> = knots.iter().filter_map(|k| k.iter().map(member).collect()).collect();
+        let knots: Vec<Vec<_>> =
+            knots.iter().filter_map(|k| k.iter().map(member).collect()).collect();
 
         let mut parts = Vec::from_iter((!knots.is_empty()).then_some(&knots[..]));
         let began = Instant::now();
@@ -264,8 +278,11 @@ impl<'a> Writer<'a> {
             let members: Vec<_> = part.iter().flatten().map(|(_, member)| member).collect();
             let untying = async {
                 let mut affected = Vec::new();
-                for (owner, member) in part.iter().flatten().filter(|(_, m)| m.change == Change::Delete) {
-                    affected.extend(owner.cascades.affected(db, member.table, &[member.key]).await?);
+                for (owner, member) in
+                    part.iter().flatten().filter(|(_, m)| m.change == Change::Delete)
+                {
+                    affected
+                        .extend(owner.cascades.affected(db, member.table, &[member.key]).await?);
                 }
                 knots::untie(db, &members).await.map(|()| affected)
             };

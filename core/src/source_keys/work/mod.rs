@@ -221,16 +221,17 @@ fn takes(
 }
 
 impl Work {
-    /// Whether an event of the source can go through this step.
+    /// Every step that an event of the source can go through.
+    pub fn steps(&self) -> impl Iterator<Item = Step> {
+        ([Step::Parse, Step::Record].into_iter())
+            .chain(self.tables.iter().map(|table| Step::Table(table.name.clone())))
+            .chain(self.sql.iter().map(|sql| Step::Sql(sql.name.clone())))
+            .chain(self.handlers.iter().map(|handler| Step::Handler(handler.name.clone())))
+            .chain(self.api.iter().map(|_| Step::Fetch))
+    }
+
     pub fn has_step(&self, step: &Step) -> bool {
-        match step {
-            Step::Parse | Step::Record => true,
-            Step::Fetch => self.api.is_some(),
-            Step::Table(name) => self.tables.iter().any(|table| table.name == *name),
-            Step::Sql(name) => self.sql.iter().any(|sql| sql.name == *name),
-            Step::Handler(name) => self.handlers.iter().any(|handler| handler.name == *name),
-            Step::Unknown(_) => false,
-        }
+        self.steps().any(|own| own == *step)
     }
 
     /// Whether a batch's transaction touches anything of the user's.

@@ -13,7 +13,7 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// Timers are coarser than a high rate's interval, so a late call may make up this much.
 const SLACK: Duration = Duration::from_millis(2);
 
-pub struct Gate {
+pub struct Pacer {
     slots: Semaphore,
     interval: Duration,
     state: Mutex<State>,
@@ -25,7 +25,7 @@ struct State {
     failures: u32,
 }
 
-impl Gate {
+impl Pacer {
     pub fn new(pace: &Pace) -> Self {
         let now = Instant::now();
         Self {
@@ -35,7 +35,7 @@ impl Gate {
         }
     }
 
-    /// `None` if the lease has run out or the gate is closed: the job is someone else's now.
+    /// `None` if the lease has run out or the pacer is closed: the job is someone else's now.
     pub async fn enter(&self) -> Option<SemaphorePermit<'_>> {
         let permit = self.slots.acquire().await.ok()?;
         loop {
@@ -67,6 +67,11 @@ impl Gate {
         let mut state = self.state.lock();
         state.failures = state.failures.saturating_add(1);
         state.next_call = state.next_call.max(Instant::now() + pause);
+    }
+
+    /// Whether a call could start now, as it could with a new pacer.
+    pub fn is_rested(&self) -> bool {
+        self.state.lock().next_call <= Instant::now()
     }
 
     pub fn extend_lease(&self, until: Instant) {
