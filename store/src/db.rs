@@ -134,12 +134,14 @@ pub(crate) fn limit_locks(timeout: Duration) -> String {
     format!("set local lock_timeout = {}", timeout.as_millis())
 }
 
-pub(crate) async fn within<T>(
+/// The request is boxed, since its future is large and every caller's would hold it several times.
+pub(crate) fn within<T>(
     limit: Duration,
     request: impl Future<Output = Result<T, tokio_postgres::Error>>,
-) -> Result<T, Error> {
-    let silent = |_| Error::Unreachable(format!("Postgres did not answer within {limit:?}"));
-    Ok(tokio::time::timeout(limit, request).await.map_err(silent)??)
+) -> impl Future<Output = Result<T, Error>> {
+    let silent = move |_| Error::Unreachable(format!("Postgres did not answer within {limit:?}"));
+    let answer = Box::pin(tokio::time::timeout(limit, request));
+    async move { Ok(answer.await.map_err(silent)??) }
 }
 
 pub fn time_of(unix_us: i64) -> SystemTime {

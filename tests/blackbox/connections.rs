@@ -26,22 +26,22 @@ fn store_backlog(more_config: &str, more_schema: &str) -> Rig {
     rig
 }
 
-/// Each connection counts in a shard of its own, whichever backend a pooler gives it.
-fn writers(rig: &Rig) -> usize {
-    rig.rows("select distinct shard from hookgate.tallies").len()
-}
-
 #[test]
 fn connections_that_race_for_an_event_id_store_it_once_without_a_recovery() {
-    assert!(writers(&store_backlog("", "")) > 1);
+    // Each connection counts in a shard of its own, whichever backend a pooler gives it.
+    assert!(store_backlog("", "").rows("select distinct shard from hookgate.tallies").len() > 1);
 }
 
 #[test]
-fn work_that_may_share_rows_between_records_keeps_to_one_connection() {
-    let counter = "[[sources.crm.sql]]\nname = 'count'\nstatement = 'update total set n = n + 1'";
-    let rig = store_backlog(counter, "create table total as select 0 n");
-    assert_eq!((writers(&rig), rig.rows("table total")), (1, vec![IDS.to_string()]));
+fn statements_that_share_rows_between_records_run_in_one_transaction_at_a_time() {
+    // The lock is refused while another transaction has it.
+    let statement = "update total set n = n + 1 where pg_try_advisory_xact_lock(1)";
+    let counter = format!("[[sources.crm.sql]]\nname = 'count'\nstatement = '{statement}'");
+    let rig = store_backlog(&counter, "create table total as select 0 n");
+    assert_eq!(rig.rows("table total"), [IDS.to_string()]);
+}
 
-    let foreign_key = "alter table customers add parent text references customers";
-    assert_eq!(writers(&store_backlog("", foreign_key)), 1);
+#[test]
+fn related_tables_are_written_side_by_side_without_a_deadlock() {
+    store_backlog("", "alter table customers add parent text references customers");
 }

@@ -129,7 +129,10 @@ impl<'a> StepRunner<'a> {
 
     /// Judges the rows that were refused. Those that are not `due` had no delivery in this batch.
     pub async fn settle(&mut self, written: Written, due: &DueRows<'a>) -> Result<(), Halt> {
-        let Written { refused, accepted, given, has_more } = written;
+        let Written { refused, accepted, given, was_surprised, has_more } = written;
+        if was_surprised {
+            self.doubt_steps(Cause::Obstacle)?;
+        }
         let (steps, mut undelivered) = (self.steps.clone(), Vec::new());
         self.aftermath.given.extend(given);
         self.aftermath.has_more |= has_more;
@@ -138,7 +141,7 @@ impl<'a> StepRunner<'a> {
             self.aftermath.evidence.streaks.remove(&steps.tables.list[*table].step);
         }
         for (Target { table, key, .. }, refusal) in refused {
-            self.doubt_steps(&refusal)?;
+            self.doubt_steps(refusal.cause)?;
             let step = &steps.tables.list[table].step;
             let delivery = due.get(&(table, key.clone())).map(|(_, delivery)| *delivery);
             let witness = match self.aftermath.evidence.rows.get(&table) {
@@ -241,7 +244,7 @@ impl<'a> StepRunner<'a> {
             (due, window) = (&due[taken..], WINDOW);
             let Some((_, refusal)) = refused else { continue };
 
-            self.doubt_steps(&refusal)?;
+            self.doubt_steps(refusal.cause)?;
             let (statement, (delivery, _)) = due[0];
             let step = &steps.statements[statement].step;
             let witness = match self.aftermath.evidence.calls.get(&statement) {
@@ -272,9 +275,9 @@ impl<'a> StepRunner<'a> {
 
     /// A refusal may come from a change to the database, so it only counts against steps that were
     /// checked in its own transaction. The next one checks them too, since more may follow.
-    fn doubt_steps(&self, refusal: &Refusal) -> Result<(), Halt> {
+    fn doubt_steps(&self, cause: Cause) -> Result<(), Halt> {
         self.notes.lock().forget_steps();
-        if self.is_fresh || refusal.cause == Cause::Timeout { Ok(()) } else { Err(Halt::Learned) }
+        if self.is_fresh || cause == Cause::Timeout { Ok(()) } else { Err(Halt::Learned) }
     }
 
     fn judge(

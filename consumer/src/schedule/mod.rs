@@ -331,7 +331,7 @@ impl<'a> Schedule<'a> {
                 other.not_before = other.not_before.filter(|_| pace.trouble.is_none());
                 pace.succeeded(success.progress);
                 *sharing = success.sharing.unwrap_or(*sharing);
-                success.has_more_rows.then_some([Some(Chore::Retry), chore]).unwrap_or_default()
+                if success.has_more_rows { [Some(Chore::Retry), chore] } else { [None, None] }
             }
             Err(remedy) => {
                 pace.failed(&remedy, size, began, now);

@@ -32,6 +32,7 @@ pub struct Column {
     /// An expression.
     pub default: Option<String>,
     pub is_identity: bool,
+    pub is_generated: bool,
     pub max_length: Option<i32>,
 }
 
@@ -43,6 +44,8 @@ pub struct Unique {
     /// All that the keys and the condition read.
     pub columns: Vec<String>,
     pub nulls_are_distinct: bool,
+    /// It is checked at the end of a statement at the earliest.
+    pub is_deferrable: bool,
 }
 
 #[derive(Clone)]
@@ -82,7 +85,8 @@ const COLUMNS: &str = "
     select attname::text, quote_ident(attname), format_type(atttypid, -1), typcategory,
            'json'::regtype in (t.oid, typbasetype) or 'jsonb'::regtype in (t.oid, typbasetype),
            attnotnull or typnotnull, coalesce(pg_get_expr(adbin, adrelid), typdefault), attidentity <> '',
-           case when typcategory = 'S' then nullif(greatest(atttypmod, typtypmod), -1) - 4 end
+           case when typcategory = 'S' then nullif(greatest(atttypmod, typtypmod), -1) - 4 end,
+           attgenerated <> ''
     from pg_attribute join pg_type t on t.oid = atttypid
          left join pg_attrdef on (adrelid, adnum) = (attrelid, attnum)
     where attrelid = $1 and attnum > 0 and not attisdropped order by attnum";
@@ -93,7 +97,7 @@ const UNIQUES: &str = "
            array(select quote_ident(attname) from pg_attribute where attrelid = indrelid and attnum > 0
                  and (attnum = any(indkey) or attnum in (select refobjsubid from pg_depend
                       where (classid, objid, refobjid) = ('pg_class'::regclass, indexrelid, indrelid)))),
-           not indnullsnotdistinct
+           not indnullsnotdistinct, not indimmediate
     from pg_index where indrelid = $1 and indisunique and indisvalid order by indexrelid";
 
 /// The table that an SQL name stands for, if there is one.
@@ -119,12 +123,14 @@ pub async fn relation(db: &Db, name: &str) -> Result<Option<Relation>, Error> {
         default: row.get(6),
         is_identity: row.get(7),
         max_length: row.get(8),
+        is_generated: row.get(9),
     });
     let uniques = column(&uniques, |row| Unique {
         keys: row.get(0),
         condition: row.get(1),
         columns: row.get(2),
         nulls_are_distinct: row.get(3),
+        is_deferrable: row.get(4),
     });
     let (name, has_exclusion, has_triggers) = (found.get(1), found.get(2), found.get(3));
     Ok(Some(Relation { oid, name, columns, uniques, foreign_keys, has_exclusion, has_triggers }))

@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use super::catalog::join;
 use super::table::{Change, Table};
 use super::target::{Keys, RowKey};
 use crate::db::{Db, Param};
@@ -48,22 +47,38 @@ pub(super) struct Member<'a> {
     pub gives: &'a [String],
 }
 
+/// How a row gives up a unique value that another row of its knot needs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Way {
+    /// It first takes a value that nobody wants. A check or a foreign key may refuse that.
+    StepAside,
+    /// It is deleted and inserted again, in the tables where nothing can tell.
+    Reinsert,
+}
+
 /// Writes all in one statement, at whose end Postgres checks foreign keys. It checks unique indexes
-/// row by row, so rows that hold a needed value first step aside to one that nobody wants.
-pub(super) async fn untie(db: &Db, members: &[&Member<'_>]) -> Result<(), Error> {
+/// row by row, so the rows that hold a needed value have to give it up first.
+pub(super) async fn untie(db: &Db, members: &[&Member<'_>], way: Way) -> Result<(), Error> {
     let needed: HashSet<_> = members.iter().flat_map(|member| member.needs).collect();
+    let holds = |member: &Member<'_>, start: &String| {
+        member.gives.iter().any(|fact| fact.starts_with(start) && needed.contains(fact))
+    };
+    let reinserts = |table: &Table| way == Way::Reinsert && table.can_reinsert();
     let mut groups = BTreeMap::<_, Vec<&Member<'_>>>::new();
     for &member in members {
         let Member { table, change, .. } = member;
-        groups.entry((&table.source, &table.step, *change)).or_default().push(member);
+        let is_holder = table.obstacles.ways_aside.iter().any(|(start, _)| holds(member, start));
+        let is_reinserted = is_holder && *change == Change::Put && reinserts(table);
+        groups
+            .entry((*change, is_reinserted, &table.source, &table.step))
+            .or_default()
+            .push(member);
     }
-    for group in groups.values() {
+    for group in groups.values().filter(|group| !reinserts(group[0].table)) {
         let table = group[0].table;
         for (start, assignment) in &table.obstacles.ways_aside {
-            let is_in_the_way = |fact: &String| fact.starts_with(start) && needed.contains(fact);
-            let holders: Vec<_> =
-                group.iter().filter(|m| m.gives.iter().any(is_in_the_way)).map(|m| m.key).collect();
-            if !holders.is_empty() {
+            let holders: Vec<_> = group.iter().filter(|m| holds(m, start)).map(|m| m.key).collect();
+            if let Some(assignment) = assignment.as_ref().filter(|_| !holders.is_empty()) {
                 let sql = format!(
                     "update {} t set {assignment} from {}",
                     table.relation.name,
@@ -73,14 +88,28 @@ pub(super) async fn untie(db: &Db, members: &[&Member<'_>]) -> Result<(), Error>
             }
         }
     }
-    let writes = join(groups.values().zip(0..), ", ", |(group, number)| {
-        let statement = group[0].table.forced_statement(group[0].change, number * 3 + 1);
-        format!("written_{number} as ({statement})")
-    });
+
+    // Postgres runs the parts of a statement in any order, so each put reads all deletes first.
+    let (mut parts, mut after_deletes) = (Vec::new(), "true".to_owned());
+    let numbered = || {
+        groups.iter().zip(0..).map(|((&(change, is_reinserted, ..), group), number)| {
+            (group[0].table, change, is_reinserted, format!("gone_{number}"), number * 3 + 1)
+        })
+    };
+    for (table, change, is_reinserted, gone, first) in numbered() {
+        if change == Change::Delete || is_reinserted {
+            parts.push(format!("{gone} as ({} returning t.*)", table.forced_delete(change, first)));
+            after_deletes += &format!(" and (select count(*) from {gone}) >= 0");
+        }
+    }
+    for (table, _, is_reinserted, gone, first) in numbered().filter(|part| part.1 == Change::Put) {
+        let put = table.forced_put(first, is_reinserted.then_some(&gone), &after_deletes);
+        parts.push(format!("put_{first} as ({put})"));
+    }
     let keys: Vec<_> =
         groups.values().map(|group| Keys::new(group.iter().map(|m| m.key))).collect();
     let params: Vec<Param<'_>> = keys.iter().flat_map(Keys::params).collect();
-    db.execute(&format!("with {writes} select"), &params).await.map(drop)
+    db.execute(&format!("with {} select", parts.join(", ")), &params).await.map(drop)
 }
 
 #[cfg(test)]

@@ -19,8 +19,9 @@ pub struct Obstacles {
     pub needs_to_put: Vec<String>,
     pub needs_to_delete: Vec<String>,
     pub gives: Vec<String>,
-    /// For each unique index: how its facts start, and an assignment to a row `t` that frees them.
-    pub ways_aside: Vec<(String, String)>,
+    /// For each unique index that is checked row by row: how its facts start, and an assignment to
+    /// a row `t` that frees them, if there is one.
+    pub ways_aside: Vec<(String, Option<String>)>,
 }
 
 impl Obstacles {
@@ -102,8 +103,10 @@ impl Obstacles {
             .filter_map(|column| Some((column, stand_in(relation, unique, column)?)))
             .collect();
         usable.sort_by_key(|(column, _)| column.is_not_null);
-        if let Some((Column { quoted, .. }, value)) = usable.first() {
-            self.ways_aside.push((start, format!("{quoted} = {value}")));
+        if !unique.is_deferrable {
+            let assignment =
+                usable.first().map(|(column, value)| format!("{} = {value}", column.quoted));
+            self.ways_aside.push((start, assignment));
         }
     }
 }

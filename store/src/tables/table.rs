@@ -7,7 +7,7 @@ use hookgate_core::config::TableConfig;
 use hookgate_core::envelope::Step;
 use tokio_postgres::types::Type;
 
-use super::catalog::{self, Relation, join, literal};
+use super::catalog::{self, Relation, Rule, join, literal};
 use super::mapping::{Mapping, Value, is_required};
 use super::obstacles::Obstacles;
 use super::target::{Fate, Keys, RowKey, State};
@@ -109,10 +109,54 @@ impl Table {
         }))
     }
 
-    /// A statement that writes rows whatever holds them back, and whatever version they have. Its
-    /// keys are the three parameters from number `first` on.
-    pub(super) fn forced_statement(&self, change: Change, first: usize) -> String {
-        self.write_from(change, &format!("({})", self.new_rows(change, first)), "true")
+    /// Whether deleting a row and inserting it again in one statement is no more than an update.
+    pub(super) fn can_reinsert(&self) -> bool {
+        let Relation { oid, foreign_keys, has_triggers, .. } = &self.relation;
+        !has_triggers
+            && foreign_keys
+                .iter()
+                .all(|key| key.parent.oid != *oid || key.on_delete == Rule::Refuse)
+    }
+
+    /// A statement that deletes the rows of records, whatever holds them back and whatever version
+    /// they have. Its keys are the three parameters from number `first` on.
+    pub(super) fn forced_delete(&self, records_change: Change, first: usize) -> String {
+        self.write_from(
+            Change::Delete,
+            &format!("({})", self.new_rows(records_change, first)),
+            "true",
+        )
+    }
+
+    /// The same for live rows, if `condition` holds. `gone` names the rows as they were just deleted,
+    /// from which they keep their other columns.
+    pub(super) fn forced_put(
+        &self,
+        first: usize,
+        gone: Option<&String>,
+        condition: &str,
+    ) -> String {
+        let Self { relation, mapping, .. } = self;
+        let rows =
+            format!("(select * from ({}) v where {condition})", self.new_rows(Change::Put, first));
+        let Some(gone) = gone else { return self.write_from(Change::Put, &rows, "true") };
+        let names = || {
+            relation
+                .columns
+                .iter()
+                .filter(|column| !column.is_generated)
+                .map(|column| &column.quoted)
+        };
+        format!(
+            "insert into {} ({}) overriding system value select {} from {rows} v join {gone} was on {}",
+            relation.name,
+            join(names(), ", ", String::clone),
+            join(names(), ", ", |name| format!(
+                "{}.{name}",
+                if mapping.writes(name) { "v" } else { "was" }
+            )),
+            mapping.same_key("was", "v"),
+        )
     }
 
     /// The rows `r` of the keys in `$1` to `$3`, and the condition that a row `t` is one of them.

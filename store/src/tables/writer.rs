@@ -8,7 +8,7 @@ use hookgate_core::config::SourceConfig;
 use hookgate_core::envelope::Step;
 
 use super::Tables;
-use super::knots::{self, Member};
+use super::knots::{self, Member, Way};
 use super::table::{Change, Facts, Table};
 use super::target::{Fate, RowKey, Target};
 use super::waiting::{self, Waiting};
@@ -28,6 +28,8 @@ pub struct Written {
     pub accepted: BTreeMap<usize, Target>,
     /// Facts that rows outside this write may await: pass them to `hurry` after the commit.
     pub given: Vec<String>,
+    /// Postgres has held a row back for a reason that was not foreseen, so the tables may have changed.
+    pub was_surprised: bool,
     /// Some rows are listed as due.
     pub has_more: bool,
 }
@@ -150,6 +152,7 @@ impl<'a> Writer<'a> {
                     continue;
                 }
                 Err(refusal) if refusal.cause == Cause::Obstacle => {
+                    self.written.was_surprised = true;
                     let needs = vec![format!("a change to other rows: {}", refusal.message)];
                     (HashMap::from([(0, Facts { index: 0, needs, gives: Vec::new() })]), Vec::new())
                 }
@@ -276,7 +279,7 @@ impl<'a> Writer<'a> {
         let began = Instant::now();
         while let Some(part) = parts.pop() {
             let members: Vec<_> = part.iter().flatten().map(|(_, member)| member).collect();
-            let untying = async {
+            let untying = async |way| {
                 let mut affected = Vec::new();
                 for (owner, member) in
                     part.iter().flatten().filter(|(_, m)| m.change == Change::Delete)
@@ -284,9 +287,13 @@ impl<'a> Writer<'a> {
                     affected
                         .extend(owner.cascades.affected(db, member.table, &[member.key]).await?);
                 }
-                knots::untie(db, &members).await.map(|()| affected)
+                knots::untie(db, &members, way).await.map(|()| affected)
             };
-            let Ok(affected) = db.attempt(untying).await? else {
+            let mut untied = db.attempt(untying(Way::StepAside)).await?;
+            if untied.is_err() && members.iter().any(|member| member.table.can_reinsert()) {
+                untied = db.attempt(untying(Way::Reinsert)).await?;
+            }
+            let Ok(affected) = untied else {
                 if part.len() > 1 && began.elapsed() < ROUNDS_TIME * 5 {
                     parts.extend(<[_; 2]>::from(part.split_at(part.len() / 2)));
                 }

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -159,6 +162,20 @@ impl Topics {
         let name = self.name(topic);
         let grown = NewPartitions::new(&name, partitions);
         block_on(self.admin().create_partitions([&grown], &options())).unwrap().remove(0).unwrap();
+    }
+
+    /// Every other setting of the topic goes back to its default.
+    pub fn configure(&self, topic: &str, key: &str, value: &str) {
+        let name = self.name(topic);
+        let config = AlterConfig::new(ResourceSpecifier::Topic(&name)).set(key, value);
+        block_on(self.admin().alter_configs([&config], &options())).unwrap().remove(0).unwrap();
+    }
+
+    /// How many consumers are in the group.
+    pub fn member_count(&self) -> usize {
+        let list = self.observer.fetch_group_list(Some(&self.prefix), PATIENCE).unwrap();
+        let group = &list.groups()[0];
+        if group.state() == "Empty" { 0 } else { group.members().len() }
     }
 
     /// Does what retention would.
