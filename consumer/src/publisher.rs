@@ -6,7 +6,7 @@ use std::time::Duration;
 use hookgate_core::envelope::{Outcome, header};
 use hookgate_kafka::{Headers, Kafka, Message, Producer, Receipt, Topic};
 use rdkafka::consumer::ConsumerGroupMetadata;
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::delivery::{Delivery, Lane};
@@ -14,6 +14,7 @@ use crate::failure::Failure;
 use crate::formats::{Seen, record_headers};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const TOO_LARGE: &str = "an event is larger than max_body or its topics allow now; raise them again until it has passed";
 const ABORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Publisher {
@@ -53,20 +54,26 @@ impl Publisher {
             let mut scratch = Vec::new();
             batch.iter().for_each(|delivery| self.send(delivery, receipt, &mut scratch));
         };
-        let Err(error) =
-            self.producer.transact(&offsets, &self.generation, TIMEOUT, send_all).await
-        else {
-            return Ok(());
-        };
-        // If this fails too, the next producer ends the transaction.
-        let is_usable = self.producer.abort(ABORT_TIMEOUT).is_ok();
-        Err(match error.rdkafka_error_code().filter(|_| is_usable) {
-            Some(RDKafkaErrorCode::MessageSizeTooLarge) => Failure::Deployment(
-                "an event is larger than max_body or its topics allow now; raise them again until it has passed".into(),
-            ),
-            Some(RDKafkaErrorCode::TopicAuthorizationFailed) => Failure::Deployment(format!("Kafka: {error}")),
-            _ => error.into(),
-        })
+        let transact =
+            async || self.producer.transact(&offsets, &self.generation, TIMEOUT, send_all).await;
+        let mut may_repeat = true;
+        while let Err(error) = transact().await {
+            // If this fails too, the next producer ends the transaction.
+            let is_usable = self.producer.abort(ABORT_TIMEOUT).is_ok();
+            let cause = match error.rdkafka_error_code().filter(|_| is_usable) {
+                // A message that was refused earlier has left a gap in the sequence numbers.
+                Some(Code::OutOfOrderSequenceNumber | Code::PurgeQueue)
+                    if std::mem::take(&mut may_repeat) =>
+                {
+                    continue;
+                }
+                Some(Code::MessageSizeTooLarge) => TOO_LARGE.into(),
+                Some(Code::TopicAuthorizationFailed) => format!("Kafka: {error}"),
+                _ => return Err(error.into()),
+            };
+            return Err(Failure::Deployment(cause));
+        }
+        Ok(())
     }
 
     fn send(&self, delivery: &Delivery<'_>, receipt: &Receipt, scratch: &mut Vec<u8>) {

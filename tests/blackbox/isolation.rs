@@ -164,7 +164,7 @@ fn whatever_one_events_value_raises_it_is_one_dead_letter() {
         alter table log enable row level security;
         create policy polite on log using (name <> 'barred');
         create role limited; grant all on log to limited;
-        create function work(name text) returns void language plpgsql security definer set temp_file_limit = '64kB' set work_mem = '64kB' as $$
+        create function work(name text) returns void language plpgsql security definer as $$
         begin
             perform to_tsquery(name);
             case name
@@ -178,6 +178,7 @@ fn whatever_one_events_value_raises_it_is_one_dead_letter() {
         end $$;
         alter function work owner to limited";
     let rig = with_neighbour(&sql("select work($1)", "'/data/name'"), schema);
+    rig.rows(&format!("alter database {} set temp_file_limit = '1MB'", rig.prefix));
     let names =
         ["two words", "fine", "absent", "barred", "custom", "deadlock", "outage", "spill", "last"];
     let edge = rig.edge();

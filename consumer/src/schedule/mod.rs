@@ -198,8 +198,7 @@ impl<'a> Schedule<'a> {
             true => (shared, self.shared_began, self.running.iter().any(|slot| slot.is_shared)),
             false => ((source.queue.count, source.queue.bytes), source.began, false),
         };
-        let is_trickle =
-            count < TRICKLE.min(source.habits.events.count) && bytes < 2 * WORTH_A_TURN;
+        let is_trickle = count < TRICKLE.min(source.habits.events.count) && bytes < WORTH_A_TURN;
         is_trickle && (is_publishing || is_busy) && began.is_some_and(|began| now - began < GATHER)
     }
 
@@ -220,8 +219,15 @@ impl<'a> Schedule<'a> {
     }
 
     fn cut(&self, index: usize) -> Cut {
-        let Habits { sharing, events, .. } = &self.sources[index].habits;
+        let source @ Source { habits: Habits { sharing, events, .. }, queue, .. } =
+            &self.sources[index];
+        let side_by_side = source.most_turns().min(self.connections);
         Cut {
+            share: if side_by_side > 1 {
+                WORTH_A_TURN.max(queue.bytes / side_by_side)
+            } else {
+                usize::MAX
+            },
             count: events.count,
             bytes: TURN_BYTES,
             may_be_large: !self.has_large_in_hand,

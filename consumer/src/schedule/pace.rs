@@ -12,6 +12,10 @@ pub const FIRST_COUNT: usize = 8;
 const TURN_TIME: Duration = Duration::from_millis(250);
 /// With a distant or slow database turns last longer, so that commits stay a small part of them.
 const COMMITS_IN_A_TURN: u32 = 16;
+/// Some cost is the same for one delivery as for many, such as that of rewriting a large record.
+/// So a turn may take this many times as long as one for a single delivery, up to a limit.
+const SINGLES_IN_A_TURN: u32 = 3;
+const LONGEST_TURN: Duration = Duration::from_millis(2500);
 /// A shorter turn says little about speed, and delays nobody.
 const NOTICEABLE: Duration = Duration::from_millis(100);
 const SLOW_BYTES_A_SECOND: usize = 1 << 20;
@@ -26,6 +30,8 @@ pub struct Pace {
     pub is_slow: bool,
     /// Bytes a second, if the last turn took long enough to tell.
     pub rate: Option<usize>,
+    /// How long the last turn for a single delivery or row took.
+    single: Duration,
     /// Since when no turn has committed, and the remedy that says best why.
     pub trouble: Option<(Instant, Remedy)>,
     pub not_before: Option<Instant>,
@@ -45,7 +51,14 @@ pub struct Progress {
 
 impl Pace {
     pub fn new(count: usize) -> Self {
-        Self { count, is_slow: false, rate: None, trouble: None, not_before: None }
+        Self {
+            count,
+            is_slow: false,
+            rate: None,
+            single: Duration::ZERO,
+            trouble: None,
+            not_before: None,
+        }
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
@@ -53,7 +66,10 @@ impl Pace {
     }
 
     pub fn succeeded(&mut self, Progress { taken, done, bytes, work, commit }: Progress) {
-        let aim = TURN_TIME.max(commit * COMMITS_IN_A_TURN);
+        let single = if done == 1 { work } else { self.single };
+        let aim = (commit * COMMITS_IN_A_TURN)
+            .max(single * SINGLES_IN_A_TURN)
+            .clamp(TURN_TIME, LONGEST_TURN);
         let fitting =
             (done as f64 * aim.div_duration_f64(work.max(Duration::from_micros(1)))) as usize;
         let count = match done {
@@ -66,7 +82,7 @@ impl Pace {
         let rate = (work > NOTICEABLE.max(commit * COMMITS_IN_A_TURN / 2))
             .then(|| (bytes as f64 / work.as_secs_f64()) as usize);
         let is_slow = rate.is_some_and(|rate| rate < SLOW_BYTES_A_SECOND);
-        *self = Self { is_slow, rate, ..Self::new(count.clamp(1, MAX_COUNT)) };
+        *self = Self { is_slow, rate, single, ..Self::new(count.clamp(1, MAX_COUNT)) };
     }
 
     /// For a turn of `taken` deliveries or rows that began at `began`.

@@ -55,6 +55,8 @@ pub type LaneOrder<'a> = (&'a Lane, Option<i64>);
 pub struct Cut {
     pub count: usize,
     pub bytes: usize,
+    /// Once it has this many bytes, it leaves the other lanes to other transactions.
+    pub share: usize,
     pub may_be_large: bool,
     /// Deliveries are merged by their time of receipt, and none overtakes one that is unread.
     pub is_in_order: bool,
@@ -160,7 +162,8 @@ impl<'a> Queue<'a> {
             let is_shared = |first: &Delivery<'_>| is_within && !first.is_large && !next.is_large;
             next.class == class && batch.first().is_none_or(is_shared)
         };
-        while let Some((index, _)) = self.first(cut).filter(|(_, first)| fits(batch, bytes, first))
+        while let Some((index, _)) =
+            self.first(cut).filter(|(_, first)| bytes < cut.share && fits(batch, bytes, first))
         {
             while let Some(next) =
                 self.lanes[index].deliveries.pop_front_if(|next| fits(batch, bytes, next))
