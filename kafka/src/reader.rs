@@ -54,7 +54,7 @@ impl Reader {
     /// As `uncommitted`, and fetches little at a time, for `timestamps_ms`.
     pub fn sampling(kafka: &Kafka) -> KafkaResult<Self> {
         let mut settings = kafka.consumer();
-        settings.set("isolation.level", "read_uncommitted");
+        settings.set("isolation.level", "read_uncommitted").set("queued.min.messages", "1");
         Self::new(settings.set("max.partition.fetch.bytes", "65536"))
     }
 

@@ -25,6 +25,10 @@ use crate::console::Console;
 use crate::reload::{self, Reloader};
 use crate::shutdown::Shutdown;
 
+/// A block of this size goes back to the system as soon as it is freed. The allocator would keep
+/// the copies of huge bodies for seconds, on top of the next ones.
+const HUGE_BLOCK_KIB: std::ffi::c_long = 16 << 10;
+
 /// The consumer of one config.
 #[derive(Clone)]
 struct Instance {
@@ -45,6 +49,7 @@ pub async fn run(config: &Path) -> Result<ExitCode> {
 }
 
 pub async fn serve(mut config: Config, mut reloader: Reloader, shutdown: Shutdown) -> Result<()> {
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, HUGE_BLOCK_KIB);
     let current = Current(Arc::new(RwLock::new(Instance::new(&config)?)));
     let registry = Registry::new();
     let reload_ok = reload::declare_gauge(&Declare::new(&registry, "hookgate_consumer"));

@@ -12,6 +12,7 @@ use crate::error::Error;
 
 /// COPY costs two more round trips, and less for each row.
 const COPY_FROM_ROWS: usize = 128;
+const MAX_SORTED_BYTES: usize = 4 << 20;
 const COPY_CHUNK_BYTES: usize = 128 << 10;
 /// The signature of COPY's binary format, with no flags and no extension.
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
@@ -52,8 +53,13 @@ impl<T: AsRef<str> + std::fmt::Debug> ToSql for Jsonb<T> {
         const FORMAT_VERSION: u8 = 1;
         out.put_u8(FORMAT_VERSION);
         let json = self.0.as_ref();
-        // Whether it is valid is for Postgres to say.
-        out.put_slice(in_jsonb_order(json).as_deref().unwrap_or(json.as_bytes()));
+        // Sorting saves Postgres time and costs a copy. Whether it is valid is for Postgres to say.
+        let sorted = (json.len() <= MAX_SORTED_BYTES).then(|| in_jsonb_order(json).ok()).flatten();
+        if json.len() > MAX_SORTED_BYTES {
+            // With room for the other values, which would otherwise make the buffer move.
+            out.reserve(json.len() + MAX_SORTED_BYTES);
+        }
+        out.put_slice(sorted.as_deref().unwrap_or(json.as_bytes()));
         Ok(IsNull::No)
     }
 

@@ -140,7 +140,9 @@ impl<'a> Board<'a> {
         patience: Duration,
     ) -> Result<Vec<Delivery<'a>>, Closed> {
         let mut state = self.state.lock();
-        state.schedule.has_large_in_hand &= !had_large;
+        if had_large {
+            state.schedule.release_large();
+        }
         state.is_publishing = !state.outbox.is_empty();
         self.wake_a_worker(&state);
         let is_idle =

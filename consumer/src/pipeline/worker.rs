@@ -56,12 +56,13 @@ impl<'a> Worker<'a, '_> {
             let halt = match self.take(&transaction, &mut turn).await {
                 Ok(success) => {
                     // A connection keeps its buffers at the largest size that they have had.
-                    let renewed = match turn.batch.first().is_some_and(|first| first.is_large) {
-                        true => self.postgres.connect(self.owner).await,
-                        false => Ok(db),
-                    };
+                    let kept = Some(db)
+                        .filter(|_| !turn.batch.first().is_some_and(|first| first.is_large));
                     self.board.end_turn(turn, Ok(success));
-                    db = renewed?;
+                    db = match kept {
+                        Some(db) => db,
+                        None => self.postgres.connect(self.owner).await?,
+                    };
                     continue;
                 }
                 Err(halt) => halt,

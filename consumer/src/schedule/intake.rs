@@ -80,7 +80,7 @@ impl<'a> Schedule<'a> {
             if changed.last() != Some(&index) {
                 changed.push(index);
             }
-            self.sources[index].queue.push(delivery, now_us);
+            self.sources[index].queue.push(delivery, now_us, orders);
         }
         changed.iter().for_each(|&index| self.enter_ring(index));
         let may_go_on = self.bound_queues(orders, now) < FLOWING_BYTES;
@@ -136,14 +136,15 @@ impl<'a> Schedule<'a> {
             (self.intake.held_back_bytes >= HELD_BACK_BYTES, self.least_allowance());
         let (mut flowing, mut held_back) = (0, 0);
         for place in 0..self.ring.len() {
-            let allowance = self.allowance(self.ring[place], now);
-            let Source { queue, kept_bytes, .. } = &mut self.sources[self.ring[place]];
+            let index = self.ring[place];
+            let (allowance, may_be_large) =
+                (self.allowance(index, now), self.large_in_hand != Some(index));
+            let Source { queue, kept_bytes, .. } = &mut self.sources[index];
             match allowance {
                 Some(allowance) => {
-                    queue.trim(
-                        if is_short { allowance.min(least.max(*kept_bytes)) } else { allowance },
-                        orders,
-                    );
+                    let max_bytes =
+                        if is_short { allowance.min(least.max(*kept_bytes)) } else { allowance };
+                    queue.trim(max_bytes, may_be_large, orders);
                     held_back += queue.bytes.min(allowance);
                 }
                 None => flowing += queue.bytes,
@@ -174,7 +175,7 @@ impl<'a> Schedule<'a> {
             is_low
                 && queue.reopen(
                     allowance.saturating_sub(queue.bytes),
-                    !self.has_large_in_hand,
+                    self.large_in_hand.is_none(),
                     orders,
                 )
         })?;

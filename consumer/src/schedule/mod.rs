@@ -47,8 +47,8 @@ pub struct Schedule<'a> {
     /// When the last turn began that sources could share.
     shared_began: Option<Instant>,
     intake: Intake,
-    /// A large delivery is being stored or published.
-    pub has_large_in_hand: bool,
+    /// The source of the large delivery that is being stored or published.
+    large_in_hand: Option<usize>,
 }
 
 /// What the schedule keeps of a running turn.
@@ -105,7 +105,7 @@ impl<'a> Schedule<'a> {
             running: Vec::new(),
             shared_began: None,
             intake: Intake::default(),
-            has_large_in_hand: false,
+            large_in_hand: None,
         };
         (0..habits.len()).for_each(|index| schedule.enter_ring(index));
         schedule
@@ -139,6 +139,11 @@ impl<'a> Schedule<'a> {
         let unpublished = &mut self.sources[index].unpublished;
         *unpublished =
             cause.map(|cause| (unpublished.as_ref().map_or(now, |(since, _)| *since), cause));
+    }
+
+    /// Once the large delivery is published, the next may be stored.
+    pub fn release_large(&mut self) {
+        self.large_in_hand = None;
     }
 
     pub fn set_process(&mut self, turn: &Turn<'_>, process: i32) {
@@ -230,7 +235,7 @@ impl<'a> Schedule<'a> {
             },
             count: events.count,
             bytes: TURN_BYTES,
-            may_be_large: !self.has_large_in_hand,
+            may_be_large: self.large_in_hand.is_none(),
             is_in_order: *sharing == Sharing::InOrder,
             reader_idle: self.intake.reader_idle,
         }
@@ -261,7 +266,7 @@ impl<'a> Schedule<'a> {
         let slot = Slot { began: now, is_slow: source.habits.events.is_slow, is_shared };
         let (mut sources, mut batch) = (vec![index], Vec::new());
         let mut bytes = source.queue.take(class, &cut, &mut batch);
-        self.has_large_in_hand |= is_large;
+        self.large_in_hand = self.large_in_hand.or(is_large.then_some(index));
         if is_shared {
             self.shared_began = Some(now);
             for place in 0..self.ring.len() {
@@ -298,8 +303,9 @@ impl<'a> Schedule<'a> {
             self.sources[run[0].lane.source_index].queue.release(run[0].lane);
         }
         let stored = result.as_ref().map_or(0, |success| success.progress.done).min(batch.len());
-        self.has_large_in_hand &=
-            !(stored == 0 && batch.first().is_some_and(|first| first.is_large));
+        if stored == 0 && batch.first().is_some_and(|first| first.is_large) {
+            self.release_large();
+        }
         match (&result, batch.first_mut()) {
             (Err(Remedy::MakeRoom), Some(first)) => first.is_large = true,
             (Err(Remedy::Refuse(reason)), Some(first)) => first.refused = Some(reason.clone()),

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::delivery::{Class, Delivery, Lane};
+use crate::delivery::{Class, Delivery, LARGE_BYTES, Lane};
 
 /// How long the reader may sit idle while a lane is said to have unread messages. After that the
 /// lane no longer holds the others back, since its broker may be down.
@@ -38,12 +38,9 @@ struct LaneQueue<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Feed {
     Open,
-    /// The first delivery that it dropped had this size, or was large.
-    Shut {
-        bytes: usize,
-        is_large: bool,
-    },
-    /// The reader may still hand over later messages that it had fetched before.
+    /// With the size of the first delivery that it dropped. If it dropped none, a large one is feared.
+    Shut(Option<usize>),
+    /// It awaits the very delivery that it dropped, and takes no other in its place.
     Reopened,
 }
 
@@ -99,18 +96,28 @@ impl<'a> Queue<'a> {
         self.large -= usize::from(delivery.is_large);
     }
 
-    pub fn push(&mut self, mut delivery: Delivery<'a>, now_us: i64) {
+    pub fn push(
+        &mut self,
+        mut delivery: Delivery<'a>,
+        now_us: i64,
+        orders: &mut Vec<LaneOrder<'a>>,
+    ) {
         let index = self.index_of(delivery.lane);
         let queue = &mut self.lanes[index];
         let is_next = match queue.feed {
             Feed::Open => delivery.offset >= queue.next,
-            Feed::Shut { .. } => false,
+            Feed::Shut(_) => false,
             Feed::Reopened => delivery.offset == queue.next,
         };
         if is_next {
             queue.clock_us = queue.clock_us.max(delivery.order_us.min(now_us));
             (queue.feed, queue.next, queue.unread_since) = (Feed::Open, delivery.offset + 1, None);
             delivery.order_us = queue.clock_us;
+            // The reader would fetch further ones, only for them to be dropped.
+            if delivery.is_large {
+                queue.feed = Feed::Shut(None);
+                orders.push((queue.lane, None));
+            }
             self.count_in(&delivery);
             self.lanes[index].deliveries.push_back(delivery);
         }
@@ -134,7 +141,7 @@ impl<'a> Queue<'a> {
     /// Whether a delivery that is still to come may belong before one of this time.
     fn may_precede(&self, order_us: i64, reader_idle: Duration) -> bool {
         self.lanes.iter().filter(|queue| queue.deliveries.is_empty()).any(|queue| {
-            let is_awaited = matches!(queue.feed, Feed::Shut { .. })
+            let is_awaited = matches!(queue.feed, Feed::Shut(_))
                 || queue.unread_since.is_some_and(|since| reader_idle - since < UNREAD_PATIENCE);
             is_awaited && queue.clock_us < order_us
         })
@@ -196,24 +203,25 @@ impl<'a> Queue<'a> {
         self.lanes[index].deliveries.push_front(delivery);
     }
 
-    /// Drops the latest deliveries, until the rest fit in `max_bytes` or only one is left.
-    pub fn trim(&mut self, max_bytes: usize, orders: &mut Vec<LaneOrder<'a>>) {
-        while self.bytes > max_bytes && self.count > 1 {
+    /// Drops the latest deliveries, until the rest fit in `max_bytes` or only one is left. A large
+    /// one is only left if it `may_be_large`.
+    pub fn trim(&mut self, max_bytes: usize, may_be_large: bool, orders: &mut Vec<LaneOrder<'a>>) {
+        while self.bytes > max_bytes && (self.count > 1 || (self.large > 0 && !may_be_large)) {
             let last_us =
                 |queue: &&mut LaneQueue<'_>| queue.deliveries.back().map(|last| last.order_us);
             let queue = self.lanes.iter_mut().max_by_key(last_us).expect("there are deliveries");
             let dropped = queue.deliveries.pop_back().expect("there are deliveries");
-            if !matches!(queue.feed, Feed::Shut { .. }) {
+            if !matches!(queue.feed, Feed::Shut(_)) {
                 orders.push((queue.lane, None));
             }
-            queue.feed = Feed::Shut { bytes: dropped.bytes(), is_large: dropped.is_large };
+            queue.feed = Feed::Shut(Some(dropped.bytes()));
             (queue.next, queue.clock_us) = (dropped.offset, dropped.order_us);
             self.count_out(&dropped);
         }
     }
 
     pub fn has_shut_lanes(&self) -> bool {
-        self.lanes.iter().any(|queue| matches!(queue.feed, Feed::Shut { .. }))
+        self.lanes.iter().any(|queue| matches!(queue.feed, Feed::Shut(_)))
     }
 
     /// Whether a lane is shut and empty although its next delivery is due before all that are here.
@@ -221,7 +229,7 @@ impl<'a> Queue<'a> {
         let firsts = self.lanes.iter().filter_map(|queue| queue.deliveries.front());
         let earliest_us = firsts.map(|first| first.order_us).min().unwrap_or(i64::MAX);
         self.lanes.iter().any(|queue| {
-            matches!(queue.feed, Feed::Shut { .. })
+            matches!(queue.feed, Feed::Shut(_))
                 && queue.deliveries.is_empty()
                 && queue.clock_us < earliest_us
         })
@@ -238,11 +246,13 @@ impl<'a> Queue<'a> {
         let (mut lanes, mut asked) = (Vec::from_iter(&mut self.lanes), 0);
         lanes.sort_by_key(|queue| queue.clock_us);
         for queue in lanes {
-            let Feed::Shut { bytes, is_large } = queue.feed else { continue };
-            if (is_large && !may_be_large) || (asked > 0 && asked + bytes > room) {
+            let Feed::Shut(dropped) = queue.feed else { continue };
+            let (bytes, feed) = dropped
+                .map_or((room.max(LARGE_BYTES), Feed::Open), |bytes| (bytes, Feed::Reopened));
+            if (bytes >= LARGE_BYTES && !may_be_large) || (asked > 0 && asked + bytes > room) {
                 break;
             }
-            (asked, queue.feed, queue.unread_since) = (asked + bytes, Feed::Reopened, None);
+            (asked, queue.feed, queue.unread_since) = (asked + bytes, feed, None);
             orders.push((queue.lane, Some(queue.next)));
         }
         asked > 0

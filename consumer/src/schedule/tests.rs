@@ -198,7 +198,9 @@ fn whatever_happens_each_delivery_is_stored_once_in_order_and_within_bounds() {
                         "seed {seed}"
                     );
                 }
-                bench.schedule.has_large_in_hand &= !delivery.is_large;
+                if delivery.is_large {
+                    bench.schedule.release_large();
+                }
             }
         }
     }
@@ -257,7 +259,7 @@ fn events_erasures_and_other_operations_never_share_a_turn() {
     for (class, offset) in classes.into_iter().zip(0..) {
         let mut delivery = delivery(&lanes[0], offset, (offset, 10));
         delivery.class = class;
-        bench.schedule.sources[0].queue.push(delivery, NOW_US);
+        bench.schedule.sources[0].queue.push(delivery, NOW_US, &mut Vec::new());
     }
     bench.schedule.enter_ring(0);
     assert_eq!(bench.sizes(4, |_| MS), [2, 1, 2, 1]);

@@ -18,6 +18,8 @@ struct Backlog {
     end: i64,
     /// Kafka's timestamp of that event, by which retention goes too.
     since_ms: Option<i64>,
+    /// That time is this event's own, and not that of an earlier one.
+    is_read: bool,
 }
 
 impl Lag {
@@ -40,14 +42,18 @@ impl Lag {
             let has_waited = first < end && before.is_none_or(|before| first < before.end);
             // Until a read succeeds, the last known time is the best there is.
             let since_ms = before.and_then(|before| before.since_ms).filter(|_| has_waited);
-            if has_waited {
+            let is_dated = since_ms.is_some()
+                && before.is_some_and(|before| before.is_read && before.first == first);
+            if has_waited && !is_dated {
                 undated.push(key);
                 positions.push((&raw[index], first));
             }
-            self.0.insert(key, Backlog { first, end, since_ms });
+            self.0.insert(key, Backlog { first, end, since_ms, is_read: is_dated });
         }
         for (key, time) in undated.into_iter().zip(reader.timestamps_ms(&positions)?) {
-            self.0.entry(key).and_modify(|backlog| backlog.since_ms = time.or(backlog.since_ms));
+            self.0.entry(key).and_modify(|backlog| {
+                (backlog.since_ms, backlog.is_read) = (time.or(backlog.since_ms), time.is_some());
+            });
         }
         Ok(())
     }
@@ -56,7 +62,7 @@ impl Lag {
     pub fn report(&self, metrics: &Metrics) {
         let now_ms = jiff::Timestamp::now().as_millisecond();
         let mut lags = vec![(0, 0); metrics.sources.len()];
-        for (&(index, _), Backlog { first, end, since_ms }) in &self.0 {
+        for (&(index, _), Backlog { first, end, since_ms, .. }) in &self.0 {
             let (events, seconds) = &mut lags[index];
             *events += end - first;
             *seconds = since_ms.map_or(0, |since| (now_ms - since) / 1000).max(*seconds);
