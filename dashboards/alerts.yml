@@ -162,7 +162,7 @@ groups:
           summary: "The oldest waiting event of {{ $labels.source }} has used up {{ $value | humanizePercentage }} of its retention"
           runbook: docs/runbook.md#hookgatelagnearretention
 
-      # The gauge dips at each retry.
+      # The gauge dips while a consumer restarts.
       - alert: HookgateSourcePaused
         expr: max by (namespace, source) (max_over_time(hookgate_consumer_source_paused[2m])) > 0
         for: 5m
@@ -170,6 +170,22 @@ groups:
         annotations:
           summary: "{{ $labels.source }} is paused until someone mends its deployment"
           runbook: docs/runbook.md#hookgatesourcepaused
+
+      # The value is the stall's own age, so it needs no `for`, which a new holder would reset.
+      - alert: HookgateSourceStalled
+        expr: |
+          max by (namespace, source, cause, holder) (hookgate_consumer_source_stalled_seconds{cause=~"locked|slow"}) > 300
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.source }} has made no progress for {{ $value | humanizeDuration }}: {{ $labels.cause }}{{ with $labels.holder }} by {{ . }}{{ end }}"
+          runbook: docs/runbook.md#hookgatesourcestalled
+
+      - alert: HookgateRowsWaiting
+        expr: max by (namespace, source) (max_over_time(hookgate_consumer_rows_waiting_seconds[2m])) > 3600
+        labels: { severity: warning }
+        annotations:
+          summary: "A row of {{ $labels.source }} has waited for another row for {{ $value | humanizeDuration }}"
+          runbook: docs/runbook.md#hookgaterowswaiting
 
       # A consumer that has just started has not counted them yet.
       - alert: HookgateDeadLetters

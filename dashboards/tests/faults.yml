@@ -212,7 +212,7 @@ tests:
       - { expr: *firing, eval_time: 30m, exp_samples: [{ labels: '{alertname="HookgateSelectorMisses"}', value: 1 }] }
       - { expr: *firing, eval_time: 70m, exp_samples: [] }
 
-  - name: a paused source is retried now and then
+  - name: the consumer of a paused source restarts now and then
     interval: 1m
     input_series:
       - series: 'hookgate_consumer_source_paused{source="crm"}'
@@ -221,6 +221,35 @@ tests:
       - { expr: *firing, eval_time: 9m, exp_samples: [] }
       - { expr: *firing, eval_time: 25m, exp_samples: [{ labels: '{alertname="HookgateSourcePaused"}', value: 1 }] }
       - { expr: *firing, eval_time: 70m, exp_samples: [] }
+
+  - name: a lock holds up one source for half an hour, and another for a moment
+    interval: 1m
+    input_series:
+      - series: 'hookgate_consumer_source_stalled_seconds{source="crm", cause="locked", holder="pid 7"}'
+        values: _x10 60+60x29 stale
+      - series: 'hookgate_consumer_source_stalled_seconds{source="shop", cause="locked", holder="pid 8"}'
+        values: _x20 60 120 stale
+    promql_expr_test:
+      - { expr: *firing, eval_time: 13m, exp_samples: [] }
+      - { expr: *firing, eval_time: 70m, exp_samples: [] }
+    alert_rule_test:
+      - alertname: HookgateSourceStalled
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { severity: critical, source: crm, cause: locked, holder: pid 7 }
+            exp_annotations:
+              summary: "crm has made no progress for 12m 0s: locked by pid 7"
+              runbook: docs/runbook.md#hookgatesourcestalled
+
+  - name: a row waits for two hours
+    interval: 1m
+    input_series:
+      - series: 'hookgate_consumer_rows_waiting_seconds{source="crm"}'
+        values: 0+60x120 0x30
+    promql_expr_test:
+      - { expr: *firing, eval_time: 50m, exp_samples: [] }
+      - { expr: *firing, eval_time: 90m, exp_samples: [{ labels: '{alertname="HookgateRowsWaiting"}', value: 1 }] }
+      - { expr: *firing, eval_time: 140m, exp_samples: [] }
 
   - name: two consumers count the same dead letter
     interval: 1m
