@@ -18,18 +18,36 @@ esac
 fail() { echo "error: $*" >&2; exit 1; }
 has() { command -v "$1" >/dev/null; }
 
-# Whether the first number in the output of a command reaches the given one.
-version_at_least() {
-  local wanted=$1 output
-  shift
-  output=$("$@" 2>/dev/null) && [[ $output =~ [0-9]+ ]] && ((BASH_REMATCH[0] >= wanted))
+# The first version in the output of a command, as MAJOR.MINOR.
+version_from() {
+  local output pattern='(^v| | go)([0-9]+)(\.([0-9]+))?'
+  output=$("$@" 2>/dev/null) && [[ $output =~ $pattern ]] &&
+    echo "${BASH_REMATCH[2]}.${BASH_REMATCH[4]:-0}"
+}
+
+# at_least WANTED FOUND, both as MAJOR.MINOR
+at_least() {
+  [[ $2 ]] && ((${2%.*} > ${1%.*} || (${2%.*} == ${1%.*} && ${2#*.} >= ${1#*.})))
+}
+
+# Sets name, wanted, site and found (empty if it does not run). Fails for what is no toolchain.
+toolchain() {
+  local probe
+  case $1 in
+    java) name=Java wanted=25.0 site=adoptium.net probe=("${JAVA_HOME:+$JAVA_HOME/bin/}javac" --version) ;;
+    maven) name=Maven wanted=3.10 site=maven.apache.org probe=(mvn --version) ;;
+    go) name=Go wanted=1.27 site=go.dev probe=(go version) ;;
+    node) name=Node.js wanted=26.0 site=nodejs.org probe=(node --version) ;;
+    *) return 1 ;;
+  esac
+  found=$(version_from "${probe[@]}") || found=
 }
 
 has_postgres() {
   local server
   for server in postgres /usr/lib/postgresql/*/bin/postgres /usr/pgsql-*/bin/postgres \
     /usr/libexec/postgresql*/bin/postgres {/opt/homebrew,/usr/local}/opt/postgresql*/bin/postgres; do
-    version_at_least 15 "$server" --version && return
+    at_least 15.0 "$(version_from "$server" --version)" && return
   done
   return 1
 }
@@ -39,13 +57,12 @@ present() {
     compiler) has cc && has c++ ;;
     openssl-headers) pkg-config --exists openssl 2>/dev/null ;;
     zlib-headers) pkg-config --exists zlib 2>/dev/null ;;
-    java) version_at_least 17 "${JAVA_HOME:+$JAVA_HOME/bin/}javac" --version ;;
-    maven) has mvn ;;
+    java | maven | go) toolchain "$1" && at_least "$wanted" "$found" ;;
     postgres) has_postgres ;;
     prometheus) has prometheus && has promtool ;;
     procps) has pgrep && has ps ;;
     nginx | pgbouncer) has "$1" || has "/usr/sbin/$1" ;;
-    node) has node && has npm ;;
+    node) toolchain node && at_least "$wanted" "$found" && has npm ;;
     *) has "$1" ;;
   esac
 }
@@ -91,6 +108,18 @@ find_missing() {
   done
 }
 
+# Installing a package would not replace the toolchain that PATH or JAVA_HOME selects.
+reject_old_toolchains() {
+  local need old=0
+  for need in "${missing[@]}"; do
+    if toolchain "$need" && [[ $found ]] && ! at_least "$wanted" "$found"; then
+      echo "error: $name ${found%.0} is too old; install ${wanted%.0} or later: https://$site" >&2
+      old=1
+    fi
+  done
+  ((old == 0)) || exit 1
+}
+
 has cargo || fail "Rust is missing: https://rustup.rs"
 if [[ $1 == lint ]] && ! { cargo fmt --version && cargo clippy --version; } &>/dev/null; then
   echo "Installing with rustup: rustfmt clippy"
@@ -99,6 +128,7 @@ fi
 
 find_missing
 ((${#missing[@]})) || exit 0
+reject_old_toolchains
 
 for manager in apt-get dnf pacman brew ""; do
   has "$manager" && break
@@ -126,5 +156,6 @@ case $manager in
 esac
 
 find_missing
-((${#missing[@]} == 0)) ||
-  fail "still missing or too old (Java must be 17 or later, PostgreSQL 15): ${missing[*]}"
+((${#missing[@]})) || exit 0
+reject_old_toolchains
+fail "still missing or too old (PostgreSQL must be 15 or later): ${missing[*]}"

@@ -34,7 +34,7 @@ pub fn java_classpath() -> Result<String> {
             jars
         }
         None => cached_jars().with_context(|| {
-            format!("cannot get Kafka {KAFKA_VERSION}: it takes Java 17 and Maven, or KAFKA_HOME")
+            format!("cannot get Kafka {KAFKA_VERSION}: it takes Java 25 and Maven, or KAFKA_HOME")
         })?,
     };
     Ok(format!("{}/*", jars.display()))

@@ -200,7 +200,7 @@ impl Kafka {
             }
             Ok(Process::spawn(&mut tool, &node.log())?.named("Kafka's storage tool"))
         });
-        let tools = tools.collect::<Result<Vec<_>>>().context("Kafka takes Java 17 or later")?;
+        let tools = tools.collect::<Result<Vec<_>>>().context("Kafka takes Java 25 or later")?;
         tools.into_iter().try_for_each(|tool| tool.succeed(START_TIMEOUT))
     }
 
