@@ -40,7 +40,7 @@ pub enum Remedy {
     Repeat,
     /// A smaller batch, until the delivery at fault stands alone.
     Narrow,
-    /// A much smaller batch, since this one ran out of time.
+    /// One delivery, and then more as time allows, since this batch ran out of it.
     SlowDown,
     /// Another session is in the way. A smaller batch, for as long as it takes.
     Wait(String),

@@ -75,7 +75,8 @@ impl Budget {
         accounts.used += bytes;
         let fits = self.settle(&mut accounts);
         drop(accounts);
-        Some(Share { budget: self, bytes }).filter(|_| fits).ok_or(Rejection::Full)
+        let share = Share { budget: self, bytes };
+        if fits { Ok(share) } else { Err(Rejection::Full) }
     }
 
     /// Evicts uploads until the rest fit, and returns whether they do.

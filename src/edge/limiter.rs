@@ -24,7 +24,7 @@ impl Limiter {
         let latest = now.saturating_add(token.saturating_mul(u64::from(self.limit.burst) - 1));
         let take =
             |full_at: u64| (full_at <= latest).then(|| full_at.max(now).saturating_add(token));
-        let taken = self.full_at.fetch_update(Relaxed, Relaxed, take);
+        let taken = self.full_at.try_update(Relaxed, Relaxed, take);
         taken.map(drop).map_err(|full_at| Duration::from_nanos(full_at - latest))
     }
 }

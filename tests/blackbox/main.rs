@@ -3,7 +3,6 @@
 mod aborts;
 mod access;
 mod authenticity;
-mod chaos;
 mod check;
 mod connections;
 mod console;

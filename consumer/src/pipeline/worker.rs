@@ -56,8 +56,7 @@ impl<'a> Worker<'a, '_> {
             let halt = match self.take(&transaction, &mut turn).await {
                 Ok(success) => {
                     // A connection keeps its buffers at the largest size that they have had.
-                    let kept = Some(db)
-                        .filter(|_| !turn.batch.first().is_some_and(|first| first.is_large));
+                    let kept = turn.batch.first().is_none_or(|first| !first.is_large).then_some(db);
                     self.board.end_turn(turn, Ok(success));
                     db = match kept {
                         Some(db) => db,

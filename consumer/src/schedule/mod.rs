@@ -33,6 +33,9 @@ const TRICKLE: usize = 256;
 const GATHER: Duration = Duration::from_millis(50);
 /// A turn that has run for this long counts as slow, whatever was expected.
 const OVERDUE: Duration = Duration::from_millis(500);
+/// Beside a backlog, chores rest for this many times as long as they work. Most rows that wait are
+/// written by that backlog anyway.
+const CHORES_YIELD: u32 = 9;
 /// How long a source that was in a failed turn has its turns to itself.
 const APART: Duration = Duration::from_secs(2);
 
@@ -182,12 +185,14 @@ impl<'a> Schedule<'a> {
     }
 
     fn has_chore_due(&self, index: usize, now: Instant) -> bool {
-        let source = &self.sources[index];
-        let could_store =
-            || source.habits.events.is_due(now) && source.queue.first(&self.cut(index)).is_some();
-        !source.chores.is_empty()
-            && source.habits.chores.is_due(now)
-            && !(source.was_chore_last && could_store())
+        let source @ Source { habits, queue, .. } = &self.sources[index];
+        let has_backlog = || {
+            source.turns > 0
+                || (habits.events.is_due(now) && queue.first(&self.cut(index)).is_some())
+        };
+        let yields =
+            source.was_chore_last || source.chores_yield_until.is_some_and(|until| now < until);
+        !source.chores.is_empty() && habits.chores.is_due(now) && !(yields && has_backlog())
     }
 
     /// `shared` is the number and the size of the deliveries that could share a turn.
@@ -335,7 +340,11 @@ impl<'a> Schedule<'a> {
         (size, began): (usize, Instant),
         now: Instant,
     ) {
-        let Habits { sharing, events, chores } = &mut self.sources[index].habits;
+        let Source { habits: Habits { sharing, events, chores }, chores_yield_until, .. } =
+            &mut self.sources[index];
+        if chore.is_some() {
+            *chores_yield_until = Some(now + (now - began) * CHORES_YIELD);
+        }
         let (pace, other) = if chore.is_some() { (chores, events) } else { (events, chores) };
         let again = match result {
             Ok(success) => {

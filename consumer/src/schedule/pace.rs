@@ -93,7 +93,7 @@ impl Pace {
         let (count, wait) = match remedy {
             Remedy::Repeat | Remedy::MakeRoom | Remedy::Refuse(_) => return,
             Remedy::Narrow | Remedy::Restart => (narrower, Duration::ZERO),
-            Remedy::SlowDown => (narrower.min(FIRST_COUNT), Duration::ZERO),
+            Remedy::SlowDown => (1, Duration::ZERO),
             Remedy::Wait(_) => (narrower, if is_first { Duration::ZERO } else { LOCK_RETRY }),
             Remedy::Pause(_) => {
                 (self.count.min(FIRST_COUNT), (now - since).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))

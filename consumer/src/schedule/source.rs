@@ -36,8 +36,10 @@ pub struct Source<'a> {
     pub habits: Habits,
     /// The chores that are due, the next one first.
     pub chores: Vec<Chore>,
-    /// Chores and deliveries take turns.
+    /// Its last turn was a chore.
     pub was_chore_last: bool,
+    /// Until then its deliveries go before its chores.
+    pub chores_yield_until: Option<Instant>,
     /// How many of its turns are running, and when the last began.
     pub turns: usize,
     pub began: Option<Instant>,
@@ -102,6 +104,7 @@ impl<'a> Source<'a> {
             habits,
             chores: if has_steps { vec![Chore::Retry, Chore::Fill] } else { Vec::new() },
             was_chore_last: false,
+            chores_yield_until: None,
             turns: 0,
             began: None,
             process: None,

@@ -281,7 +281,7 @@ fn turns_grow_until_they_take_their_time() {
 #[test]
 fn a_turn_that_fails_or_times_out_comes_back_smaller_with_the_same_first_delivery() {
     for (remedy, expected) in
-        [(Remedy::Narrow, [256, 64, 16, 4, 1, 1]), (Remedy::SlowDown, [256, 8, 2, 1, 1, 1])]
+        [(Remedy::Narrow, [256, 64, 16, 4, 1, 1]), (Remedy::SlowDown, [256, 1, 1, 1, 1, 1])]
     {
         let lanes = lanes(1, 1, 256);
         let mut bench = Bench::new(&lanes, &[Sharing::Plain], 1, small);
@@ -330,7 +330,7 @@ fn a_lane_that_stays_unread_holds_the_others_back_only_for_a_while() {
 }
 
 #[test]
-fn chores_and_deliveries_take_turns() {
+fn chores_get_a_tenth_of_the_time_beside_a_backlog() {
     let lanes = lanes(1, 1, 100);
     let mut bench = Bench::new(&lanes, &[Sharing::Related], 2, small);
     bench.fetch_all();
@@ -338,9 +338,10 @@ fn chores_and_deliveries_take_turns() {
         bench.schedule.call_for(0, Chore::Fill);
         let turn = bench.turn().unwrap();
         assert!(bench.turn().is_none());
-        let (is_chore, done) = (turn.chore.is_some(), turn.batch.len());
+        let (is_chore, done) = (turn.chore.is_some(), turn.batch.len().min(1));
         bench.commit(turn, done, MS);
         is_chore
     };
-    assert_eq!((0..4).map(take).collect::<Vec<_>>(), [true, false, true, false]);
+    let chores = (0..25).zip((0..25).map(take)).filter(|(_, is_chore)| *is_chore);
+    assert_eq!(chores.map(|(turn, _)| turn).collect::<Vec<_>>(), [0, 10, 20]);
 }

@@ -74,7 +74,7 @@ impl Recording {
             }
             let new_id = raw_topic_id(rig, name);
             let with_new_id = |text: &str| text.replace(&source.raw_topic_id, &new_id);
-            dump = with_new_id(&dump);
+            dump = dump.replace(&source.raw_topic_id, &new_id);
             for (kind, topic) in &source.topics {
                 let topic_name = rig.topics.name(&format!("{name}.{kind}"));
                 for message in &topic.messages {

@@ -1,4 +1,7 @@
 //! A short run of `make chaos`: every kind of fault once, on one broker.
+//!
+//! It is a program of its own so that it runs alone. On a machine that other tests keep busy, the
+//! senders' retries after an outage starve the broker.
 
 use hookgate_chaos::{Fault, Setup, scenarios};
 
