@@ -9,8 +9,8 @@ use crate::policy::Remedy;
 use crate::schedule::{Arrivals, Habits, LaneOrder, Schedule, Success, Turn};
 
 /// No turn starts while this much waits for the publisher.
-const OUTBOX_DELIVERIES: usize = 16_384;
-const OUTBOX_BYTES: usize = 16 << 20;
+const OUTBOX_DELIVERIES: usize = 8192;
+const OUTBOX_BYTES: usize = 8 << 20;
 /// Some turns become possible only because time passes.
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 

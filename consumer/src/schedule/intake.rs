@@ -6,14 +6,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::Schedule;
 use super::queue::LaneOrder;
 use super::source::Source;
+use super::{Schedule, TURN_BYTES};
 use crate::apply::Sharing;
 use crate::delivery::{Delivery, Lane};
 
 /// For the queues of all sources that are not held back.
-const FLOWING_BYTES: usize = 16 << 20;
+const FLOWING_BYTES: usize = 12 << 20;
 /// For the queues of those that are. Past it, none of them grows beyond the least allowance.
 const HELD_BACK_BYTES: usize = 24 << 20;
 const LEAST_ALLOWANCE: usize = 256 << 10;
@@ -113,7 +113,7 @@ impl<'a> Schedule<'a> {
             return Some(self.least_allowance());
         }
         // It cannot wait for room: its next delivery may be behind what the reader has in hand.
-        let must = is_in_order || queue.large > 0;
+        let must = (is_in_order && queue.lane_count() > 1) || queue.large > 0;
         if self.source_count == 1 {
             return must.then_some(usual);
         }
@@ -121,7 +121,9 @@ impl<'a> Schedule<'a> {
             Some(rate) => Some((rate * SECONDS_AHEAD).clamp(self.least_allowance(), usual)),
             None => {
                 let is_busy = source.turns > 0 && source.began.is_some_and(is_long);
-                (must || is_busy || self.intake.is_another_live(index, now)).then_some(usual)
+                let has_backlog = queue.bytes > TURN_BYTES || queue.has_shut_lanes();
+                let is_in_the_way = has_backlog && self.intake.is_another_live(index, now);
+                (must || is_busy || is_in_the_way).then_some(usual)
             }
         }
     }

@@ -97,7 +97,7 @@ impl<'a> Schedule<'a> {
         let mut queues: Vec<_> = habits.iter().map(|_| Queue::default()).collect();
         lanes.iter().for_each(|lane| queues[lane.source_index].add_lane(lane));
         let mut schedule = Self {
-            source_count: queues.iter().filter(|queue| queue.has_lanes()).count().max(1),
+            source_count: queues.iter().filter(|queue| queue.lane_count() > 0).count().max(1),
             sources: queues
                 .into_iter()
                 .zip(habits)

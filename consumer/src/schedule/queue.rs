@@ -75,8 +75,8 @@ impl<'a> Queue<'a> {
         });
     }
 
-    pub fn has_lanes(&self) -> bool {
-        !self.lanes.is_empty()
+    pub fn lane_count(&self) -> usize {
+        self.lanes.len()
     }
 
     fn index_of(&self, lane: &Lane) -> usize {
@@ -193,7 +193,12 @@ impl<'a> Queue<'a> {
 
     pub fn release(&mut self, lane: &Lane) {
         let index = self.index_of(lane);
-        self.lanes[index].is_taken = false;
+        let queue = &mut self.lanes[index];
+        queue.is_taken = false;
+        // Or every lane would keep the room that its largest backlog took.
+        if queue.deliveries.is_empty() {
+            queue.deliveries = VecDeque::new();
+        }
     }
 
     /// For a delivery that was taken and not stored. The last of a batch comes back first.

@@ -94,11 +94,11 @@ impl StallCause {
 
 impl<'a> Source<'a> {
     pub fn new(queue: Queue<'a>, mut habits: Habits) -> Self {
-        if !queue.has_lanes() {
+        if queue.lane_count() == 0 {
             (habits.events.trouble, habits.chores.trouble) = (None, None);
         }
         // A chore also checks the steps, so a misfit shows before the first event.
-        let has_steps = queue.has_lanes() && habits.sharing != Sharing::Plain;
+        let has_steps = queue.lane_count() > 0 && habits.sharing != Sharing::Plain;
         Self {
             queue,
             habits,
