@@ -12,6 +12,8 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use crate::{Kafka, Logged, Partition, native};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// librdkafka's work on a list of partitions grows with the square of its length.
+const PARTITIONS_PER_REQUEST: usize = 250;
 
 /// A partition's first offset, and the one after its last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -191,20 +193,19 @@ impl Reader {
 fn offsets(
     partitions: &[Partition],
     question: Offset,
-    ask: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
+    ask: impl Fn(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
 ) -> KafkaResult<Vec<Option<i64>>> {
-    if partitions.is_empty() {
-        return Ok(Vec::new());
-    }
-    let mut list = TopicPartitionList::new();
-    for (topic, partition) in partitions {
-        list.add_partition(topic, *partition).set_offset(question)?;
-    }
     let mut answers = HashMap::new();
-    for element in ask(list)?.elements() {
-        element.error()?;
-        if let Offset::Offset(offset) = element.offset() {
-            answers.insert((element.topic().to_owned(), element.partition()), offset);
+    for chunk in partitions.chunks(PARTITIONS_PER_REQUEST) {
+        let mut list = TopicPartitionList::new();
+        for (topic, partition) in chunk {
+            list.add_partition(topic, *partition).set_offset(question)?;
+        }
+        for element in ask(list)?.elements() {
+            element.error()?;
+            if let Offset::Offset(offset) = element.offset() {
+                answers.insert((element.topic().to_owned(), element.partition()), offset);
+            }
         }
     }
     Ok(partitions.iter().map(|partition| answers.get(partition).copied()).collect())

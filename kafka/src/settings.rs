@@ -58,7 +58,6 @@ const TUNED_CONSUMER: Settings = &[
     ("session.timeout.ms", "8000"),
     ("heartbeat.interval.ms", "500"),
     ("socket.timeout.ms", "10000"),
-    ("fetch.wait.max.ms", "100"),
     ("fetch.queue.backoff.ms", "5"),
     ("fetch.error.backoff.ms", "100"),
     ("fetch.max.bytes", "8388608"),
@@ -180,7 +179,11 @@ impl Kafka {
     }
 
     pub fn consumer(&self) -> ClientConfig {
-        let mut client = self.client(TUNED_CONSUMER);
+        // A newly assigned partition waits behind an idle fetch, so that should be short. But
+        // librdkafka's work on each grows with the square of the number of topics.
+        let wait_ms = (self.topics.len() / 2).clamp(100, 500).to_string();
+        let mut client =
+            self.client(&[TUNED_CONSUMER, &[("fetch.wait.max.ms", &wait_ms)]].concat());
         client.set("group.id", &self.prefix);
         client
     }

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::{Toolbox, backlog, names_of};
 
-/// librdkafka's work on a list of partitions grows with the square of its length.
+/// One source can fail the request for all of these.
 const SOURCES_PER_REQUEST: usize = 100;
 /// How long a failed request is split again and again, to find the sources that are to blame.
 const SPLIT_FOR: Duration = Duration::from_secs(10);

@@ -16,6 +16,8 @@ use crate::metrics::Metrics;
 use crate::signals::Signals;
 
 const EVERY: Duration = Duration::from_secs(2);
+/// With more sources than this it looks less often, so that its share of the CPU stays small.
+const SOURCES_PER_LOOK: usize = 250;
 const RETENTION_EVERY: Duration = Duration::from_secs(300);
 
 pub struct KafkaWatch<'a> {
@@ -66,7 +68,7 @@ impl KafkaWatch<'_> {
                 self.report_retention()?;
                 retention_due = Instant::now() + RETENTION_EVERY;
             }
-            reader.poll(EVERY)?;
+            reader.poll(EVERY * kafka.topics.len().div_ceil(SOURCES_PER_LOOK) as u32)?;
         }
         Ok(())
     }
