@@ -93,7 +93,10 @@ pub fn remedy(halt: &Halt, extent: Extent) -> Remedy {
 /// Whether a step's refusal could as well come from the deployment. If so, the last event that the
 /// step took is tried again as a witness.
 pub fn calls_for_witness(refusal: &Refusal) -> bool {
-    !refusal.is_raised && !matches!(refusal.cause, Cause::Data | Cause::Obstacle)
+    // That something exists already may well be the witness's own doing.
+    let is_duplicate =
+        ["42701", "42710", "42723", "42P04", "42P06", "42P07"].contains(&&refusal.code[..]);
+    !refusal.is_raised && !is_duplicate && !matches!(refusal.cause, Cause::Data | Cause::Obstacle)
 }
 
 /// The failures of one step since it last took an event.
@@ -160,7 +163,8 @@ mod tests {
     #[test]
     fn a_state_that_postgres_refuses_is_found_and_then_refused_once() {
         let reason = "Postgres: error 22P05: \"a value\" (22P05)".into();
-        let pause = Remedy::Pause("Postgres: error 22P05 (22P05)".into());
+        let pause =
+            Remedy::Pause("Postgres: an error whose text may quote the event (22P05)".into());
         assert_eq!(
             remedies(refused("22P05", Cause::Data)),
             [Remedy::Narrow, Remedy::Refuse(reason), pause]
@@ -215,6 +219,7 @@ mod tests {
     #[test]
     fn bad_data_and_deliberate_errors_need_no_witness() {
         assert!(!calls_for_witness(&refusal("22P02", Cause::Data)));
+        assert!(!calls_for_witness(&refusal("42P06", Cause::Other)));
         assert!(!calls_for_witness(&Refusal { is_raised: true, ..refusal("XY123", Cause::Other) }));
     }
 

@@ -163,6 +163,7 @@ impl Supervisor<'_> {
         let owned: BTreeSet<_> = recovered.lanes.iter().map(Lane::key).collect();
         let cold: Vec<_> = owned.difference(&memory.warm).copied().collect();
         memory.warm = owned;
+        memory.notes.iter_mut().for_each(|notes| notes.get_mut().forget_witness_rows());
         let board = Board::new(Schedule::new(&recovered.lanes, &memory.habits, self.connections));
         let result = std::thread::scope(|scope| {
             if !cold.is_empty() {

@@ -125,6 +125,7 @@ impl Db {
             Err(Error::Refused(refusal)) if refusal.cause != Cause::Contention => {
                 self.script(UNDO).await.map(|()| Err(refusal))
             }
+            Err(misfit @ Error::Misfit(_)) => self.script(UNDO).await.and(Err(misfit)),
             result => result.map(Ok),
         }
     }

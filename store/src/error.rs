@@ -48,9 +48,13 @@ pub enum Cause {
 }
 
 impl Refusal {
-    /// For logs: Postgres ends many messages with the value that it refused.
+    /// For logs. A message about a value, or one that a function made, may quote a sender anywhere,
+    /// and many others end with the value.
     pub fn without_value(&self) -> String {
-        let message = self.message.split(": \"").next().unwrap_or_default();
+        let message = match self.is_raised || self.code.starts_with("22") {
+            true => "an error whose text may quote the event",
+            false => self.message.split(": \"").next().unwrap_or_default(),
+        };
         Self { message: message.to_owned(), ..self.clone() }.to_string()
     }
 }

@@ -225,6 +225,41 @@ fn a_trigger_that_fails_for_one_row_makes_one_dead_letter() {
 }
 
 #[test]
+fn a_row_that_was_taken_and_then_refused_does_not_count_against_the_next() {
+    let trigger = "create function index() returns trigger language plpgsql as 'begin perform to_tsquery(new.name); return new; end';
+                   create trigger index before insert on customers for each row execute function index()";
+    let rig = with_neighbour(CUSTOMERS, &format!("{SCHEMA}; {trigger}"));
+    let (edge, _consumer) = (rig.edge(), rig.consumer());
+    let bad = |record, version| Event::update(record, version).with("/data/name", "two words");
+    for event in [Event::update("a", 1), bad("a", 2), bad("b", 1)] {
+        edge.deliver([event]);
+        rig.settle("crm");
+    }
+    assert_eq!(rig.rows(LETTERS).len(), 2);
+}
+
+#[test]
+fn a_table_name_that_postgres_cannot_look_up_pauses_only_its_source() {
+    let rig = with_neighbour(&CUSTOMERS.replace("public.customers", "a.b.c.d"), "");
+    let (edge, consumer) = (rig.edge(), rig.consumer());
+    eventually(&Value::from("paused"), || stall_of_crm(&rig)["cause"].clone());
+    healthy_gets_through(&rig, &edge, 1);
+    assert_eq!(consumer.metric("consumer_recoveries_total"), 0.0);
+}
+
+#[test]
+fn the_log_of_a_pause_quotes_no_value() {
+    let config = "max_dead_letters = 1\n".to_owned() + &sql("select $1::int", "'/data/name'");
+    let rig = with_neighbour(&config, "");
+    let (edge, consumer) = (rig.edge(), rig.consumer());
+    edge.deliver(
+        [1, 2].map(|version| Event::update("a", version).with("/data/name", "4242424242424242")),
+    );
+    consumer.until_logged("(22003)");
+    assert!(!consumer.process.log().contains("4242424242424242"));
+}
+
+#[test]
 fn an_event_that_ends_its_connection_is_one_dead_letter_too() {
     let rig = with_neighbour(
         &sql("select pg_terminate_backend(pg_backend_pid()) where $1 = 3", "'version'"),

@@ -6,6 +6,7 @@ mod authenticity;
 mod check;
 mod connections;
 mod console;
+mod constraints;
 mod crashes;
 mod dead_letters;
 mod dev;

@@ -6,17 +6,17 @@ use serde_json::{Value, json};
 use crate::rig::{CRM, Event, Rig, eventually};
 use crate::tables::CUSTOMERS;
 
-const SHOP: &str = "
+pub const SHOP: &str = "
     create table customers (id text primary key, version int, mail text unique);
     create table subscriptions (id text primary key, version int, parent text not null references customers);
     create table invoices (id text primary key, version int, parent text not null references subscriptions)";
 const COUNTS: &str =
     "select (select count(*) from customers), (select count(*) from subscriptions),
                              (select count(*) from invoices)";
-const LEFT_OVER: &str =
+pub const LEFT_OVER: &str =
     "select id from hookgate.waiting_rows union all select reason from hookgate.dead_letters";
 
-fn table(source: &str, kind: &str) -> String {
+pub fn table(source: &str, kind: &str) -> String {
     let column = if kind == "customer" { "mail" } else { "parent" };
     format!(
         "[[sources.{source}.tables]]\nname = '{kind}s'\nkind = '{kind}'\nkey = 'id'\nversion = 'version'
@@ -25,23 +25,23 @@ fn table(source: &str, kind: &str) -> String {
 }
 
 /// Children come first in the config, which must not matter.
-fn shop_tables() -> String {
+pub fn shop_tables() -> String {
     ["invoice", "subscription", "customer"].map(|kind| table("crm", kind)).concat()
 }
 
-fn with_kinds(more_config: &str, schema: &str) -> Rig {
+pub fn with_kinds(more_config: &str, schema: &str) -> Rig {
     let rig = Rig::new(&format!("{CRM}kind = '/kind'\n{more_config}"));
     rig.rows(schema);
     rig
 }
 
 /// `value` is a customer's mail address, or another record's parent.
-fn put(kind: &str, id: &str, version: i64, value: &str) -> Event {
+pub fn put(kind: &str, id: &str, version: i64, value: &str) -> Event {
     let event = Event::update(id, version).with("/id", format!("{kind}-{id}-{version}"));
     event.with("/kind", kind).with("/data/mail", value).with("/data/parent", value)
 }
 
-fn remove(kind: &str, id: &str, version: i64) -> Event {
+pub fn remove(kind: &str, id: &str, version: i64) -> Event {
     put(kind, id, version, "").with("/type", "record.deleted")
 }
 
@@ -53,7 +53,7 @@ fn sign_ups(count: usize) -> Vec<Event> {
 }
 
 /// Sends each list while no consumer runs, and lets one work it off.
-fn in_backlogs<const N: usize>(rig: &Rig, backlogs: [Vec<Event>; N]) {
+pub fn in_backlogs<const N: usize>(rig: &Rig, backlogs: [Vec<Event>; N]) {
     let edge = rig.edge();
     for events in backlogs {
         edge.deliver(events);

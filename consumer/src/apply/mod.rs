@@ -138,9 +138,16 @@ impl Transaction<'_> {
         chore: Chore,
         rows: usize,
     ) -> Result<Written, Halt> {
+        if self.notes.lock().are_chores_fatal() {
+            return Err(Halt::Broken(
+                "filling a table, or writing a row that waits, ends the connection to Postgres"
+                    .into(),
+            ));
+        }
         let mut runner = self.runner(&self.sources[source_index]).await?;
         let (steps, limits) =
             (runner.steps.clone(), Limits { rows, lock_timeout: self.lock_timeout });
+        self.running.set(Some(Running::Tables));
         let done = match chore {
             _ if steps.tables.list.is_empty() => None,
             Chore::Retry => Some(steps.tables.retry(self.db, self.sources, limits).await?),
@@ -149,6 +156,9 @@ impl Transaction<'_> {
         let may_go_on =
             done.as_ref().is_some_and(|(count, _)| chore == Chore::Fill || *count == rows);
         let (count, rows_written) = done.unwrap_or_default();
+        if count > 0 {
+            self.notes.lock().chore_losses = None;
+        }
         runner.settle(rows_written, &DueRows::new()).await?;
         let (mut written, letters) = finish(runner);
         dead_letters::insert(self.db, &letters).await?;

@@ -14,6 +14,7 @@ use crate::policy::{MAX_LOST_CONNECTIONS, Streak};
 
 /// So a new foreign key or trigger is noticed even though nothing fails.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
+const FATAL_CHORE_REST: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Notes {
@@ -24,6 +25,8 @@ pub struct Notes {
     pub(super) evidence: Evidence,
     /// The delivery during which the connection was last lost, and how often in a row.
     losses: Option<(Position, Running, u32)>,
+    /// When a chore last lost its connection, and how often in a row.
+    pub(super) chore_losses: Option<(Instant, u32)>,
 }
 
 /// What a step's next failure is judged by. A transaction works on a copy, which counts once it
@@ -57,6 +60,23 @@ impl Notes {
     /// Has the next transaction check the steps again.
     pub fn forget_steps(&mut self) {
         self.checked = None;
+    }
+
+    /// For a new pipeline: another consumer may have changed the records of these rows meanwhile.
+    pub fn forget_witness_rows(&mut self) {
+        self.evidence.rows.clear();
+    }
+
+    pub fn lost_connection_in_chore(&mut self) {
+        self.chore_losses =
+            Some((Instant::now(), self.chore_losses.map_or(1, |(_, count)| count + 1)));
+    }
+
+    /// Each try would end the pipeline of every source, so they are rare.
+    pub(super) fn are_chores_fatal(&self) -> bool {
+        self.chore_losses.is_some_and(|(at, count)| {
+            count >= MAX_LOST_CONNECTIONS && at.elapsed() < FATAL_CHORE_REST
+        })
     }
 
     /// For a delivery that was alone in its transaction.

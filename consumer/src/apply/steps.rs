@@ -137,6 +137,11 @@ impl<'a> StepRunner<'a> {
         self.aftermath.given.extend(given);
         self.aftermath.has_more |= has_more;
         self.aftermath.evidence.rows.extend(accepted.clone());
+        // A witness is written from its record's present state, which has now been refused.
+        let is_spoiled = |row: &Target| {
+            refused.iter().any(|(bad, _)| (bad.table, &bad.key) == (row.table, &row.key))
+        };
+        self.aftermath.evidence.rows.retain(|_, row| !is_spoiled(row));
         for table in accepted.keys() {
             self.aftermath.evidence.streaks.remove(&steps.tables.list[*table].step);
         }
@@ -145,7 +150,7 @@ impl<'a> StepRunner<'a> {
             let step = &steps.tables.list[table].step;
             let delivery = due.get(&(table, key.clone())).map(|(_, delivery)| *delivery);
             let witness = match self.aftermath.evidence.rows.get(&table) {
-                Some(row) if row.key != key && policy::calls_for_witness(&refusal) => {
+                Some(row) if policy::calls_for_witness(&refusal) => {
                     steps.tables.rehearse(self.db, row).await?
                 }
                 _ => None,

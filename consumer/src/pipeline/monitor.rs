@@ -90,14 +90,13 @@ impl Monitor<'_, '_> {
         configs: &[&SourceConfig],
     ) -> Result<(Vec<(String, String)>, Vec<usize>), Error> {
         let progress = column(self.lanes, Lane::progress);
-        let ((), (), stopped, behind) = tokio::try_join!(
+        let ((), (), stopped) = tokio::try_join!(
             biased;
             check_not_newer(db),
             offsets::check(db, self.owner, &progress),
             offsets::stopped_sources(db),
-            fills::sources_behind(db, configs),
         )?;
-        Ok((stopped, behind))
+        Ok((stopped, fills::sources_behind(db, configs).await?))
     }
 
     fn set_health(&self, stalls: &[Stall]) {

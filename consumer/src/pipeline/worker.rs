@@ -68,8 +68,9 @@ impl<'a> Worker<'a, '_> {
             };
             let remedy = self.judge(&transaction, &turn, &halt);
             if let (Remedy::Restart, Halt::Postgres(error)) = (&remedy, &halt) {
-                // Only the user's work can be what has ended the connection.
-                let is_suspect = transaction.running.get().is_some();
+                // The batch may be at fault if the user's work was running, or memory ran out.
+                let is_suspect =
+                    transaction.running.get().is_some() || matches!(error, Error::Refused(_));
                 self.board.stop_turns();
                 self.board
                     .end_turn(turn, Err(if is_suspect { Remedy::Narrow } else { Remedy::Repeat }));
@@ -151,10 +152,14 @@ impl<'a> Worker<'a, '_> {
             _ => Extent::One,
         };
         let mut notes = transaction.notes.lock();
-        if let (Halt::Postgres(Error::Unreachable(_)), [only], Some(running)) =
-            (halt, &turn.batch[..], transaction.running.get())
+        if let (Halt::Postgres(Error::Unreachable(_)), Some(running)) =
+            (halt, transaction.running.get())
         {
-            notes.lost_connection(only.position(), running);
+            match &turn.batch[..] {
+                [] => notes.lost_connection_in_chore(),
+                [only] => notes.lost_connection(only.position(), running),
+                _ => {}
+            }
         }
         let remedy = policy::remedy(halt, extent);
         if matches!(remedy, Remedy::Narrow | Remedy::Pause(_) | Remedy::Restart) {

@@ -192,7 +192,10 @@ impl<'a> Schedule<'a> {
         };
         let yields =
             source.was_chore_last || source.chores_yield_until.is_some_and(|until| now < until);
-        !source.chores.is_empty() && habits.chores.is_due(now) && !(yields && has_backlog())
+        !source.chores.is_empty()
+            && habits.chores.is_due(now)
+            && self.has_room_for(habits.chores.is_slow, now)
+            && !(yields && has_backlog())
     }
 
     /// `shared` is the number and the size of the deliveries that could share a turn.
@@ -220,7 +223,7 @@ impl<'a> Schedule<'a> {
     fn start_chore(&mut self, index: usize, now: Instant) -> Option<Turn<'a>> {
         let Source { turns, habits, .. } = &self.sources[index];
         let (is_slow, rows) = (habits.chores.is_slow, habits.chores.count);
-        (*turns == 0 && self.has_room_for(is_slow, now)).then(|| Turn {
+        (*turns == 0).then(|| Turn {
             sources: vec![index],
             batch: Vec::new(),
             chore: Some((self.sources[index].chores.remove(0), rows)),

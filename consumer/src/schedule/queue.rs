@@ -240,21 +240,24 @@ impl<'a> Queue<'a> {
         })
     }
 
-    /// Opens the shut lanes that are due first, as many as have room for a delivery in `room` bytes
-    /// and at least one. Returns whether it opened any.
+    /// Opens the shut lanes that are due first, as many as have room for a delivery in `room` bytes,
+    /// and at least one if it is starved. Returns whether it opened any.
     pub fn reopen(
         &mut self,
         room: usize,
         may_be_large: bool,
         orders: &mut Vec<LaneOrder<'a>>,
     ) -> bool {
+        let is_starved = self.is_starved();
         let (mut lanes, mut asked) = (Vec::from_iter(&mut self.lanes), 0);
         lanes.sort_by_key(|queue| queue.clock_us);
         for queue in lanes {
             let Feed::Shut(dropped) = queue.feed else { continue };
             let (bytes, feed) = dropped
                 .map_or((room.max(LARGE_BYTES), Feed::Open), |bytes| (bytes, Feed::Reopened));
-            if (bytes >= LARGE_BYTES && !may_be_large) || (asked > 0 && asked + bytes > room) {
+            // What would only be dropped again is not fetched.
+            let fits = asked + bytes <= room || (asked == 0 && (is_starved || dropped.is_none()));
+            if !fits || (bytes >= LARGE_BYTES && !may_be_large) {
                 break;
             }
             (asked, queue.feed, queue.unread_since) = (asked + bytes, feed, None);

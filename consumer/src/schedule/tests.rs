@@ -320,6 +320,21 @@ fn locked_sources_leave_a_connection_free_and_do_not_stop_the_reader() {
 }
 
 #[test]
+fn a_paused_source_does_not_fetch_again_what_it_would_drop_again() {
+    let lanes = lanes(2, 1, 2);
+    let mut bench = Bench::new(&lanes, &[Sharing::ByLane; 2], 2, |_, offset| {
+        (offset, [10, 1 << 20][offset as usize])
+    });
+    bench.fetch(0, 2);
+    let turn = bench.turn().unwrap();
+    bench.fail(turn, Remedy::Pause("".into()), 600 * MS);
+    for _ in 0..10 {
+        bench.fetch(0, 0);
+        assert_eq!(bench.topics[0].1, None);
+    }
+}
+
+#[test]
 fn a_lane_that_stays_unread_holds_the_others_back_only_for_a_while() {
     let lanes = lanes(1, 2, 5);
     let mut bench = Bench::new(&lanes, &[Sharing::InOrder], 1, small);

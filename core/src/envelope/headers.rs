@@ -142,6 +142,9 @@ impl<'a> Envelope<'a> {
         let effect = read_effect(effect, version)?;
         let record = subject
             .map(|key| Record::from_key(key, tenant.unwrap_or_default(), kind.unwrap_or_default()));
+        if record.as_ref().is_some_and(|record| record.id.contains('\0')) {
+            return Err(EnvelopeError::Header(header::SUBJECT));
+        }
         let received = time.and_then(|text| text.parse::<Timestamp>().ok());
         let name = |text: Option<&'a str>, header| {
             let text = text.filter(|text| (1..=MAX_ID_BYTES).contains(&text.len()));
@@ -259,5 +262,12 @@ mod tests {
     fn foreign_and_newer_messages_are_told_apart() {
         assert_eq!(read(&[]), Err(EnvelopeError::Header(header::ENVELOPE)));
         assert_eq!(read(&[("hookgate".into(), b"2 snapshot".into())]), Err(EnvelopeError::Newer));
+    }
+
+    #[test]
+    fn a_record_id_that_postgres_could_not_hold_is_foreign() {
+        let mut headers = headers_of(&envelope(Effect::None));
+        headers.push((header::SUBJECT.into(), b"a%00".to_vec()));
+        assert_eq!(read(&headers), Err(EnvelopeError::Header(header::SUBJECT)));
     }
 }

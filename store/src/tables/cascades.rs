@@ -1,5 +1,5 @@
-//! Finds the mapped rows that deleting others takes along or changes, through `on delete` rules.
-//! Their records are still live, so they must wait for their parents like any other.
+//! Finds the mapped rows that writing others deletes or changes, through `on delete` and `on update`
+//! rules. Their records are still live, so they must wait for their parents like any other.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -7,16 +7,18 @@ use hookgate_core::config::{SourceConfig, TableConfig};
 use hookgate_core::envelope::Step;
 use tokio_postgres::types::{Oid, Type};
 
-use super::catalog::{self, ForeignKey, Rule, literal};
-use super::table::Table;
+use super::catalog::{self, ForeignKey, Rule, join, literal};
+use super::table::{Change, Table};
 use super::target::{Fate, Keys, RowKey};
 use crate::db::{Db, column};
 use crate::error::Error;
 
 #[derive(Default)]
 pub(super) struct Cascades {
-    /// Those with a rule, from the source's tables on down.
+    /// Those with a rule on delete, from the source's tables on down.
     keys: Vec<ForeignKey>,
+    /// Those with a rule on update that a mapped column can set off.
+    on_update: Vec<ForeignKey>,
     /// The tables below, of any source.
     mapped: Vec<Mapped>,
 }
@@ -56,7 +58,13 @@ impl Cascades {
                 }
             }
         }
-        if cascades.keys.is_empty() {
+        for table in tables {
+            let keys = table.relation.foreign_keys.iter();
+            cascades.on_update.extend(
+                keys.filter(|key| table.passes_on_changes(key) && key.child.is_readable).cloned(),
+            );
+        }
+        if cascades.is_empty() {
             return Ok(cascades);
         }
         let configs: Vec<_> = all
@@ -65,7 +73,12 @@ impl Cascades {
             .collect();
         let oids = catalog::oids(db, &column(&configs, |(_, table)| &table.name[..])).await?;
         for ((source, config), oid) in configs.into_iter().zip(oids) {
-            if let Some(key) = cascades.keys.iter().find(|key| Some(key.child.oid) == oid) {
+            if let Some(key) = cascades
+                .keys
+                .iter()
+                .chain(&cascades.on_update)
+                .find(|key| Some(key.child.oid) == oid)
+            {
                 cascades.mapped.push(Mapped {
                     oid: key.child.oid,
                     source: source.name.clone(),
@@ -78,11 +91,51 @@ impl Cascades {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.keys.is_empty()
+        self.keys.is_empty() && self.on_update.is_empty()
     }
 
-    /// Call it before deleting the rows of `keys`.
+    /// Call it before writing the rows of `keys`.
     pub async fn affected(
+        &self,
+        db: &Db,
+        table: &Table,
+        change: Change,
+        keys: &[&RowKey],
+    ) -> Result<Vec<Affected>, Error> {
+        match change {
+            Change::Delete => self.by_deleting(db, table, keys).await,
+            Change::Flag => Ok(Vec::new()),
+            Change::Put => self.by_changing(db, table, keys).await,
+        }
+    }
+
+    async fn by_changing(
+        &self,
+        db: &Db,
+        table: &Table,
+        keys: &[&RowKey],
+    ) -> Result<Vec<Affected>, Error> {
+        let mut affected = Vec::new();
+        for key in self.on_update.iter().filter(|key| key.parent.oid == table.relation.oid) {
+            let written = key.parent.columns.iter().filter(|name| table.mapping.writes(name));
+            let sql = format!(
+                "select c.ctid::text from ({}) v join {} p on {} join {} c on {} where {}",
+                table.new_rows(Change::Put, 1),
+                key.parent.table,
+                table.mapping.same_key("p", "v"),
+                key.child.table,
+                key.joins("c", "p"),
+                join(written, " or ", |name| format!("p.{name} is distinct from v.{name}")),
+            );
+            for mapped in self.mapped.iter().filter(|mapped| mapped.oid == key.child.oid) {
+                let rows = db.query(&sql, &Keys::new(keys.iter().copied()).params()).await?;
+                affected.extend(mapped.find(db, &column(&rows, |row| row.get(0))).await?);
+            }
+        }
+        Ok(affected)
+    }
+
+    async fn by_deleting(
         &self,
         db: &Db,
         table: &Table,
@@ -150,11 +203,13 @@ fn records_of(source: &SourceConfig, config: &TableConfig, table: &str) -> Strin
         None if source.work.has_kinds => "r.kind".to_owned(),
         None => "''".to_owned(),
     };
+    // Postgres prints a UUID in lower case, whichever the provider uses.
+    let id = text_of(&config.key);
     format!(
         "select r.tenant, r.kind, r.id, r.event_type, r.deleted, r.epoch, r.version
-         from {table} c join hookgate.records r on (r.source, r.tenant, r.kind, r.id) = ({}, {tenant}, {kind}, {})
+         from {table} c join hookgate.records r on (r.source, r.tenant, r.kind) = ({}, {tenant}, {kind})
+              and r.id in ({id}, upper({id}))
          where c.ctid = any($1::tid[]) and not r.deleted",
         literal(&source.name),
-        text_of(&config.key),
     )
 }

@@ -14,7 +14,8 @@ pub struct Relation {
     /// Its own, and those that refer to it.
     pub foreign_keys: Vec<ForeignKey>,
     pub has_exclusion: bool,
-    /// Of the user's; those that enforce foreign keys do not count.
+    /// Of the user's; those that enforce foreign keys do not count. A view is taken to have some,
+    /// since it hides what is behind it.
     pub has_triggers: bool,
 }
 
@@ -23,7 +24,7 @@ pub struct Column {
     /// As the config names it.
     pub name: String,
     pub quoted: String,
-    /// Without its length, which a cast would enforce by cutting text short.
+    /// Without its length or its domain's, which a cast would enforce by cutting text short.
     pub sql_type: String,
     /// `pg_type.typcategory`
     pub category: u8,
@@ -77,12 +78,13 @@ pub enum Rule {
 const RELATION: &str = "
     select oid, oid::regclass::text,
            exists (select from pg_index where indrelid = c.oid and indisexclusion),
-           exists (select from pg_trigger where not tgisinternal and tgenabled <> 'D'
+           relkind not in ('r', 'p') or exists (select from pg_trigger where not tgisinternal and tgenabled <> 'D'
                    and (tgrelid = c.oid or tgrelid in (select relid from pg_partition_tree(c.oid))))
     from pg_class c where oid = to_regclass($1)";
 
 const COLUMNS: &str = "
-    select attname::text, quote_ident(attname), format_type(atttypid, -1), typcategory,
+    select attname::text, quote_ident(attname),
+           format_type(case when (typtype, typcategory) = ('d', 'S') then typbasetype else atttypid end, -1), typcategory,
            'json'::regtype in (t.oid, typbasetype) or 'jsonb'::regtype in (t.oid, typbasetype),
            attnotnull or typnotnull, coalesce(pg_get_expr(adbin, adrelid), typdefault), attidentity <> '',
            case when typcategory = 'S' then nullif(greatest(atttypmod, typtypmod), -1) - 4 end,
@@ -172,10 +174,21 @@ pub async fn foreign_keys(db: &Db, table: Oid) -> Result<Vec<ForeignKey>, Error>
     }))
 }
 
-/// The table that each SQL name stands for, if any.
+/// The table that each SQL name stands for, if there is one that this user may look up.
 pub async fn oids(db: &Db, names: &[&str]) -> Result<Vec<Option<Oid>>, Error> {
     let sql = "select to_regclass(name)::oid from unnest($1) with ordinality t (name, place) order by place";
-    Ok(column(&db.query(sql, &[(&names, Type::TEXT_ARRAY)]).await?, |row| row.get(0)))
+    let (mut parts, mut oids) = (vec![names], Vec::new());
+    // One name that is malformed, or in a forbidden schema, fails the whole statement.
+    while let Some(part) = parts.pop() {
+        match db.attempt(db.query(sql, &[(&part, Type::TEXT_ARRAY)])).await? {
+            Ok(rows) => oids.extend(rows.iter().map(|row| row.get::<_, Option<Oid>>(0))),
+            Err(_) if part.len() > 1 => {
+                parts.extend([&part[part.len() / 2..], &part[..part.len() / 2]])
+            }
+            Err(_) => oids.push(None),
+        }
+    }
+    Ok(oids)
 }
 
 impl ForeignKey {

@@ -5,6 +5,7 @@ use hookgate_core::envelope::Step;
 use sha2::{Digest, Sha256};
 use tokio_postgres::types::Type;
 
+use super::catalog;
 use super::table::Table;
 use super::target::{Fate, RowKey, Target};
 use crate::db::{Db, Param, column};
@@ -105,7 +106,8 @@ pub(super) async fn next(
     Ok(Some((rows.len(), targets.collect())))
 }
 
-/// The indexes of the sources that have a table to fill, or waiting rows that are due.
+/// The indexes of the sources that have a table to fill, or waiting rows that are due. It needs a
+/// transaction to itself while it runs.
 pub async fn sources_behind(db: &Db, sources: &[&SourceConfig]) -> Result<Vec<usize>, Error> {
     let tables = sources.iter().zip(0_i32..).flat_map(|(source, index)| {
         source.work.tables.iter().map(move |table| (index, &source.name, table))
@@ -114,11 +116,12 @@ pub async fn sources_behind(db: &Db, sources: &[&SourceConfig]) -> Result<Vec<us
     if tables.is_empty() {
         return Ok(Vec::new());
     }
-    let sql = "select distinct index from unnest($1, $2, $3, $4, $5) t (index, source, step, name, definition)
+    let sql = "select distinct index from unnest($1, $2, $3, $4, $5) t (index, source, step, relation, definition)
                where exists (select from hookgate.waiting_rows w
                              where w.source = t.source and retry_at <= now() and w.step = t.step offset 0)
                   or not exists (select from hookgate.table_fills f where done
-                                 and (f.source, f.definition, relation) = (t.source, t.definition, to_regclass(name)))";
+                                 and (f.source, f.definition, f.relation::oid) = (t.source, t.definition, t.relation))";
+    let relations = catalog::oids(db, &column(&tables, |table| &table.2.name[..])).await?;
     let steps = column(&tables, |(.., table)| Step::Table(table.name.clone()).to_string());
     let rows = db
         .query(
@@ -127,7 +130,7 @@ pub async fn sources_behind(db: &Db, sources: &[&SourceConfig]) -> Result<Vec<us
                 (&column(&tables, |table| table.0), Type::INT4_ARRAY),
                 (&column(&tables, |table| table.1), Type::TEXT_ARRAY),
                 (&steps, Type::TEXT_ARRAY),
-                (&column(&tables, |table| &table.2.name), Type::TEXT_ARRAY),
+                (&relations, Type::OID_ARRAY),
                 (&column(&tables, |table| digest(table.2)), Type::TEXT_ARRAY),
             ],
         )

@@ -91,10 +91,10 @@ fn value_of(column: &Column, pointer: &Pointer) -> String {
         b'A' | b'C' => {
             format!("(select v from jsonb_to_record(jsonb_build_object('v', {json})) x (v {sql_type}))")
         }
-        // A number is Unix time, in the unit that its size suggests.
+        // A number is Unix time, in the unit that its size suggests. Eight digits may be a date.
         b'D' => format!(
-            "case when {text} ~ '^[0-9]{{9,}}([.][0-9]+)?$' then to_timestamp({text}::numeric
-                      / 1000 ^ greatest(0, floor(log({text}::numeric + 1) - 8)::int / 3))::{sql_type}
+            "case when {text} ~ '^(0|-[0-9]+|[0-9]{{9,}})([.][0-9]+)?$' then to_timestamp({text}::numeric
+                      / 1000 ^ greatest(0, floor(log(abs({text}::numeric) + 1) - 8)::int / 3))::{sql_type}
                   else {text}::{sql_type} end"
         ),
         _ => format!("{text}::{sql_type}"),

@@ -115,9 +115,9 @@ impl Tables {
             return Ok(Written::default());
         }
         self.lock(db, Some(limits.lock_timeout)).await?;
-        let mut writer = Writer::new(db, self, limits.rows);
+        let mut writer = Writer::new(db, self, limits.rows, false);
         targets.into_iter().for_each(|target| writer.add(target));
-        writer.run(false).await.map(|()| writer.finish())
+        writer.run().await.map(|()| writer.finish())
     }
 
     /// Tries the waiting rows that are due, and unties their knots. Returns how many it tried too.
@@ -132,17 +132,17 @@ impl Tables {
         let due =
             waiting::due(db, (&self.source, &steps), limits.rows, !self.are_related()).await?;
         let (count, mut given, mut writer) =
-            (due.len(), Vec::new(), Writer::new(db, self, limits.rows));
+            (due.len(), Vec::new(), Writer::new(db, self, limits.rows, true));
         for row in due {
             let table =
                 self.index_of(&row.source, &row.step).expect("only its steps were asked for");
             writer.add(Target { table, key: row.key, fate: row.fate });
             given.extend(row.gives);
         }
-        writer.run(true).await?;
+        writer.run().await?;
         if !given.is_empty() {
             writer.untie_knots(&given, all).await?;
-            writer.run(true).await?;
+            writer.run().await?;
         }
         Ok((count, writer.finish()))
     }

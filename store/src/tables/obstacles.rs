@@ -83,19 +83,21 @@ impl Obstacles {
         // The index's expressions name bare columns, so each is read where only one row is in scope.
         let values =
             join(keys.iter().zip(0..), ", ", |(key, number)| format!("{key} as v{number}"));
-        let entry_of = |row: &str, filter: &str| {
-            let fact = fact(&start, &names);
-            format!(
-                "(select {fact} from (select {values} from (select {row}.*) one where {condition}) entry {filter})"
-            )
+        let entry_of = |row: &str| {
+            format!("(select {values} from (select {row}.*) one where {condition}) entry")
         };
-        let is_taken = format!(
-            "where exists (select from {table} other where {} and {condition} and not ({}) offset 0)",
+        let fact = fact(&start, &names);
+        // In the holder's own spelling, since equal values can print differently.
+        self.needs_to_put.push(format!(
+            "(select (select {fact} from (select {values} from {table} other where {} and {condition} and not ({}) limit 1) entry)
+              from {})",
             join(keys.iter().zip(&names), " and ", |(key, name)| format!("{key} = {name}")),
             mapping.same_key("other", "will"),
-        );
-        self.needs_to_put.push(entry_of("will", &is_taken));
-        self.gives.push(format!("nullif({}, {})", entry_of("was", ""), entry_of("will", "")));
+            entry_of("will"),
+        ));
+        let [was, will] =
+            ["was", "will"].map(|row| format!("(select {fact} from {})", entry_of(row)));
+        self.gives.push(format!("nullif({was}, {will})"));
 
         let mut usable: Vec<_> = (relation.columns.iter())
             .filter(|column| unique.columns.contains(&column.quoted))
@@ -116,13 +118,18 @@ fn stand_in(relation: &Relation, unique: &Unique, column: &Column) -> Option<Str
     let Column { quoted, sql_type, category, is_not_null, max_length, .. } = column;
     let refers = (relation.foreign_keys.iter())
         .any(|key| key.child.oid == relation.oid && key.child.columns.contains(quoted));
+    // The rows that refer to it would follow it to null, and never find back.
+    let is_referred_to = (relation.foreign_keys.iter())
+        .any(|key| key.parent.oid == relation.oid && key.parent.columns.contains(quoted));
+    let may_be_null = !is_not_null
+        && !is_referred_to
+        && unique.nulls_are_distinct
+        && unique.keys.contains(quoted);
     // The gap is random, so that a clash with a value being written does not come again.
     let highest = format!("(select max({quoted}) from {})", relation.name);
     let gap = "(r.n::int + (select (random() * 1000)::int))";
     Some(match category {
-        _ if !is_not_null && unique.nulls_are_distinct && unique.keys.contains(quoted) => {
-            "null".into()
-        }
+        _ if may_be_null => "null".into(),
         _ if refers => return None,
         // The old value stays at the end, since a check may want its form.
         b'S' => format!(

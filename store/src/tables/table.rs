@@ -7,10 +7,10 @@ use hookgate_core::config::TableConfig;
 use hookgate_core::envelope::Step;
 use tokio_postgres::types::Type;
 
-use super::catalog::{self, Relation, Rule, join, literal};
+use super::catalog::{self, ForeignKey, Relation, Rule, join, literal};
 use super::mapping::{Mapping, Value, is_required};
 use super::obstacles::Obstacles;
-use super::target::{Fate, Keys, RowKey, State};
+use super::target::{Fate, Keys, RowKey, State, Target};
 use crate::db::{Db, column};
 use crate::error::Error;
 
@@ -109,13 +109,36 @@ impl Table {
         }))
     }
 
+    /// Writes a row although something seems to hold it back.
+    pub(super) async fn insist(
+        &self,
+        db: &Db,
+        change: Change,
+        target: &Target,
+    ) -> Result<(), Error> {
+        let sql = self.write_from(change, &format!("({})", self.new_rows(change, 1)), "$4");
+        let keys = Keys::new([&target.key]);
+        db.execute(&sql, &[&keys.params()[..], &[(&target.fate.overrules, Type::BOOL)]].concat())
+            .await
+            .map(drop)
+    }
+
     /// Whether deleting a row and inserting it again in one statement is no more than an update.
     pub(super) fn can_reinsert(&self) -> bool {
         let Relation { oid, foreign_keys, has_triggers, .. } = &self.relation;
         !has_triggers
-            && foreign_keys
-                .iter()
-                .all(|key| key.parent.oid != *oid || key.on_delete == Rule::Refuse)
+            && foreign_keys.iter().all(|key| {
+                key.parent.oid != *oid
+                    || key.on_delete == Rule::Refuse && !self.passes_on_changes(key)
+            })
+    }
+
+    /// Whether writing a row can change the rows that refer to it by this key.
+    pub(super) fn passes_on_changes(&self, key: &ForeignKey) -> bool {
+        let may_change = |name: &String| self.mapping.writes(name) && !self.mapping.is_key(name);
+        key.parent.oid == self.relation.oid
+            && key.on_update != Rule::Refuse
+            && key.parent.columns.iter().any(may_change)
     }
 
     /// A statement that deletes the rows of records, whatever holds them back and whatever version
@@ -177,7 +200,7 @@ impl Table {
     }
 
     /// A query for the records' values under their columns' names, each with its key's number.
-    fn new_rows(&self, change: Change, first: usize) -> String {
+    pub(super) fn new_rows(&self, change: Change, first: usize) -> String {
         let values = self.mapping.keys.iter().chain(self.values(change));
         let values = join(values, ", ", |(name, value)| format!("{value} as {name}"));
         let (source, is_deleted) = (literal(&self.source), change != Change::Put);

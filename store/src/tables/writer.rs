@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use hookgate_core::config::SourceConfig;
-use hookgate_core::envelope::Step;
 
 use super::Tables;
+use super::cascades::Affected;
 use super::knots::{self, Member, Way};
 use super::table::{Change, Facts, Table};
 use super::target::{Fate, RowKey, Target};
@@ -17,6 +17,8 @@ use crate::error::{Cause, Error, Refusal};
 
 /// After this no further round starts. The rows that are left are listed as due.
 const ROUNDS_TIME: Duration = Duration::from_millis(200);
+/// Of one table. Only a cascade can make more rows pending.
+const MAX_ROUND_ROWS: usize = 8192;
 const MAX_KNOT_CANDIDATES: usize = 8192;
 
 /// What a write leaves for its caller.
@@ -43,13 +45,16 @@ pub(super) struct Writer<'a> {
     tried: Vec<HashMap<RowKey, Option<Facts>>>,
     /// The rows that were held back in this write, by the first fact that they need.
     held_back: HashMap<String, Vec<Target>>,
+    /// The rows come from the list of those that wait. They may be on it even though no table is
+    /// related any more, and a trigger gets its chance to remove what seems to hold them back.
+    is_retry: bool,
     /// How many more rows may be taken from the list of those that wait.
     may_wake: usize,
     written: Written,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(db: &'a Db, tables: &'a Tables, may_wake: usize) -> Self {
+    pub fn new(db: &'a Db, tables: &'a Tables, may_wake: usize, is_retry: bool) -> Self {
         let count = tables.list.len();
         Self {
             db,
@@ -57,6 +62,7 @@ impl<'a> Writer<'a> {
             pending: vec![BTreeMap::new(); count],
             tried: std::iter::repeat_with(HashMap::new).take(count).collect(),
             held_back: HashMap::new(),
+            is_retry,
             may_wake,
             written: Written::default(),
         }
@@ -66,17 +72,23 @@ impl<'a> Writer<'a> {
         self.pending[table].insert(key, fate);
     }
 
-    /// Runs the rounds, and brings the list of waiting rows up to date. `were_listed` says that the
-    /// rows may be on it even though no table is related any more.
-    pub async fn run(&mut self, were_listed: bool) -> Result<(), Error> {
+    /// Runs the rounds, and brings the list of waiting rows up to date.
+    pub async fn run(&mut self) -> Result<(), Error> {
         let (tables, began) = (self.tables, Instant::now());
+        // A child that moves to another parent must do so before its old one's delete can reach it.
+        let mut puts_first = !tables.cascades.is_empty();
         while self.pending.iter().any(|rows| !rows.is_empty()) && began.elapsed() < ROUNDS_TIME {
+            if std::mem::take(&mut puts_first) {
+                for &index in &tables.parents_first {
+                    self.write_pending(index, false).await?;
+                }
+            }
             // Deletes make room for other rows, and go from children to parents.
             for &index in tables.parents_first.iter().rev() {
-                self.write_pending(index, Change::Delete).await?;
+                self.write_pending(index, true).await?;
             }
             for &index in &tables.parents_first {
-                self.write_pending(index, Change::Put).await?;
+                self.write_pending(index, false).await?;
             }
         }
         for (index, table) in tables.list.iter().enumerate() {
@@ -89,7 +101,7 @@ impl<'a> Writer<'a> {
             let listed: Vec<_> =
                 held.chain(pending.keys().map(|key| (key, &[][..], &[][..]))).collect();
             let done = tried.iter().filter(|(_, facts)| facts.is_none()).map(|(key, _)| key);
-            let done: Vec<_> = done.filter(|_| were_listed || table.is_related()).collect();
+            let done: Vec<_> = done.filter(|_| self.is_retry || table.is_related()).collect();
             let name = (&table.source[..], &table.step);
             tokio::try_join!(biased; waiting::unlist(self.db, name, &done), waiting::list(self.db, name, &listed))?;
         }
@@ -101,12 +113,13 @@ impl<'a> Writer<'a> {
         self.written
     }
 
-    /// Writes a table's pending rows whose changes come no later than `last`.
-    async fn write_pending(&mut self, index: usize, last: Change) -> Result<(), Error> {
+    /// Writes those of a table's pending rows that are to be deleted, or the others.
+    async fn write_pending(&mut self, index: usize, deletes: bool) -> Result<(), Error> {
         let table = &self.tables.list[index];
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        let is_due = |_: &_, fate: &mut Fate| table.change_for(*fate) <= Some(last);
-        for (key, fate) in self.pending[index].extract_if(.., is_due) {
+        let is_due =
+            |_: &_, fate: &mut Fate| (table.change_for(*fate) == Some(Change::Delete)) == deletes;
+        for (key, fate) in self.pending[index].extract_if(.., is_due).take(MAX_ROUND_ROWS) {
             let target = Target { table: index, key, fate };
             if table.config.tenant.is_none() && !target.key.tenant.is_empty() {
                 self.tried[index].insert(target.key.clone(), None);
@@ -137,10 +150,7 @@ impl<'a> Writer<'a> {
         while let Some(mut part) = parts.pop() {
             let keys: Vec<_> = part.iter().map(|target| &target.key).collect();
             let writing = async {
-                let mut affected = Vec::new();
-                if change == Change::Delete {
-                    affected = tables.cascades.affected(db, table, &keys).await?;
-                }
+                let affected = tables.cascades.affected(db, table, change, &keys).await?;
                 Ok((table.write(db, change, part[0].fate.overrules, &keys).await?, affected))
             };
             let (mut facts, affected) = match db.attempt(writing).await? {
@@ -164,11 +174,17 @@ impl<'a> Writer<'a> {
                 }
             };
             for (index, target) in part.into_iter().enumerate() {
-                given.extend(self.note(target, change, facts.remove(&index)));
+                let mut facts = facts.remove(&index);
+                if let Some(facts) = facts.as_mut().filter(|facts| !facts.needs.is_empty())
+                    && self.is_retry
+                    && table.relation.has_triggers
+                    && db.attempt(table.insist(db, change, &target)).await?.is_ok()
+                {
+                    facts.needs.clear();
+                }
+                given.extend(self.note(target, change, facts));
             }
-            for row in affected {
-                self.try_again(&row.source, &row.step, row.key, row.fate).await?;
-            }
+            self.try_again(affected).await?;
         }
         Ok(given)
     }
@@ -192,17 +208,18 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Puts a row of this source in the next round, and lists one of another source as due.
-    async fn try_again(
-        &mut self,
-        source: &str,
-        step: &Step,
-        key: RowKey,
-        fate: Fate,
-    ) -> Result<(), Error> {
-        match self.tables.index_of(source, step) {
-            Some(table) => self.add(Target { table, key, fate }),
-            None => waiting::list(self.db, (source, step), &[(&key, &[], &[])]).await?,
+    /// Puts the rows of this source in the next round, and lists those of other sources as due.
+    async fn try_again(&mut self, rows: Vec<Affected>) -> Result<(), Error> {
+        let mut others = BTreeMap::<_, BTreeSet<_>>::new();
+        for Affected { source, step, key, fate } in rows {
+            match self.tables.index_of(&source, &step) {
+                Some(table) => self.add(Target { table, key, fate }),
+                None => _ = others.entry((source, step)).or_default().insert(key),
+            }
+        }
+        for ((source, step), keys) in &others {
+            let due: Vec<_> = keys.iter().map(|key| (key, &[][..], &[][..])).collect();
+            waiting::list(self.db, (source, step), &due).await?;
         }
         Ok(())
     }
@@ -256,11 +273,15 @@ impl<'a> Writer<'a> {
             let Some(name) = sources.find(|name| opened.insert((*name).clone())) else {
                 break (rows, knots);
             };
-            if let Some(source) = all.iter().find(|source| source.name == *name)
-                && let Ok(Ok(other)) = db.attempt(Tables::check(db, source, all)).await
-            {
-                other.lock(db, None).await?;
-                others.push(other);
+            let Some(source) = all.iter().find(|source| source.name == *name) else { continue };
+            match db.attempt(Tables::check(db, source, all)).await {
+                Ok(Ok(other)) => {
+                    other.lock(db, None).await?;
+                    others.push(other);
+                }
+                // That source is paused, and its rows stay as they are.
+                Ok(Err(_)) | Err(Error::Misfit(_)) => {}
+                Err(error) => return Err(error),
             }
         };
         let owner =
@@ -281,11 +302,8 @@ impl<'a> Writer<'a> {
             let members: Vec<_> = part.iter().flatten().map(|(_, member)| member).collect();
             let untying = async |way| {
                 let mut affected = Vec::new();
-                for (owner, member) in
-                    part.iter().flatten().filter(|(_, m)| m.change == Change::Delete)
-                {
-                    affected
-                        .extend(owner.cascades.affected(db, member.table, &[member.key]).await?);
+                for (owner, Member { table, change, key, .. }) in part.iter().flatten() {
+                    affected.extend(owner.cascades.affected(db, table, *change, &[key]).await?);
                 }
                 knots::untie(db, &members, way).await.map(|()| affected)
             };
@@ -306,9 +324,7 @@ impl<'a> Writer<'a> {
             for (name, keys) in by_table {
                 waiting::unlist(db, name, &keys).await?;
             }
-            for row in affected {
-                self.try_again(&row.source, &row.step, row.key, row.fate).await?;
-            }
+            self.try_again(affected).await?;
             self.wake(members.iter().flat_map(|member| member.gives.to_vec()).collect()).await?;
             self.written.has_more = true;
         }
