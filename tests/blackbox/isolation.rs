@@ -243,6 +243,8 @@ fn a_table_name_that_postgres_cannot_look_up_pauses_only_its_source() {
     let rig = with_neighbour(&CUSTOMERS.replace("public.customers", "a.b.c.d"), "");
     let (edge, consumer) = (rig.edge(), rig.consumer());
     eventually(&Value::from("paused"), || stall_of_crm(&rig)["cause"].clone());
+    // Long enough for the monitor to have looked for chores.
+    wait_until(|| consumer.metric("consumer_source_stalled_seconds") >= 3.0);
     healthy_gets_through(&rig, &edge, 1);
     assert_eq!(consumer.metric("consumer_recoveries_total"), 0.0);
 }
