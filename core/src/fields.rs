@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::envelope::Envelope;
-use crate::json::{self, Paths, Pointer, Scan};
+use crate::json::{self, Matches, Paths, Pointer};
 use crate::payload::{self, Format, Payload, locator_word};
 
 /// A JSON text that Postgres can store.
@@ -33,7 +33,7 @@ impl<'a> Fields<'a> {
     pub fn text(&self, pointer: &Pointer) -> Option<String> {
         let mut paths = Paths::default();
         let slot = paths.field(pointer);
-        let value = Scan::new(&self.0, &paths).ok()?.root(&self.0).get(slot)?;
+        let value = Matches::new(&self.0, &paths).ok()?.root(&self.0).get(slot)?;
         (value != "null").then(|| json::text(value).unwrap_or(value.into()).into_owned())
     }
 }

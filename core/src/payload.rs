@@ -17,7 +17,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 
 use crate::form::Form;
-use crate::json::{self, JsonError, Paths, Pointer, Scan, Slot};
+use crate::json::{self, JsonError, Matches, Paths, Pointer, Slot};
 
 /// JSON texts that jsonb has no reason to refuse for their escapes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -119,7 +119,7 @@ pub fn read<'a>(locator: &str, body: &'a [u8]) -> Result<Payload<'a>, PayloadErr
 
 impl Places {
     fn take<'a>(&self, text: &'a str) -> Result<Option<Payload<'a>>, JsonError> {
-        let scan = Scan::new(text, &self.paths)?;
+        let scan = Matches::new(text, &self.paths)?;
         let root = scan.root(text);
         let state = match self.name {
             _ if self.empty => Some("{}".into()),

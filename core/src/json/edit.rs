@@ -1,20 +1,20 @@
 //! Changes one value and leaves every other byte as it was.
 
-use super::{Paths, Pointer, Scan, quote};
+use super::{Matches, Paths, Pointer, quote};
 
 /// `text` with the JSON `value` at `pointer`, making the objects that lead there.
 /// `None` if `text` is not JSON, or something other than an object is in the way.
 pub fn set(text: &str, pointer: &Pointer, value: &str) -> Option<String> {
     let mut paths = Paths::default();
     let slot = paths.field(pointer);
-    let span = Scan::new(text, &paths).ok()?.root(text).span(slot);
+    let span = Matches::new(text, &paths).ok()?.root(text).span(slot);
     if !span.is_empty() {
         return Some([&text[..span.start], value, &text[span.end..]].concat());
     }
     let parent: Pointer = pointer.as_str().rsplit_once('/')?.0.parse().ok()?;
     let member = format!("{}:{value}", quote(&pointer.segments().last()?));
     let slot = paths.field(&parent);
-    let object = match Scan::new(text, &paths).ok()?.root(text).get(slot) {
+    let object = match Matches::new(text, &paths).ok()?.root(text).get(slot) {
         None => format!("{{{member}}}"),
         Some(object) => match object.strip_prefix('{')? {
             rest if rest.trim_start().starts_with('}') => format!("{{{member}{rest}"),

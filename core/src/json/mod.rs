@@ -16,7 +16,7 @@ pub use cursor::{JsonError, MAX_DEPTH, MAX_ITEMS};
 pub use edit::set;
 pub use members::{Member, members};
 pub use paths::{Paths, Pointer, Slot};
-pub use scan::{Item, Scan};
+pub use scan::{Item, Matches};
 pub use sort::in_jsonb_order;
 
 /// The text of a string, number or boolean, given its JSON. `7.0` is the same as `7`.

@@ -7,7 +7,7 @@ use super::paths::{Node, Paths, Slot};
 
 /// Positions in a text. The first item is the whole of it.
 #[derive(Debug)]
-pub struct Scan {
+pub struct Matches {
     items: Vec<Nesting>,
     /// `width` spans for each item; an empty one is an absent value.
     spans: Vec<(u32, u32)>,
@@ -24,11 +24,11 @@ struct Nesting {
 #[derive(Debug, Clone, Copy)]
 pub struct Item<'text, 'scan> {
     text: &'text str,
-    scan: &'scan Scan,
+    scan: &'scan Matches,
     index: usize,
 }
 
-impl Scan {
+impl Matches {
     /// `text` must be under 4 GiB, which the limit on bodies sees to.
     pub fn new(text: &str, paths: &Paths) -> Result<Self, JsonError> {
         let scan = Self { items: Vec::new(), spans: Vec::new(), width: paths.fields.len() };
@@ -81,12 +81,12 @@ struct Walk<'a> {
     text: &'a str,
     cursor: Cursor<'a>,
     paths: &'a Paths,
-    scan: Scan,
+    scan: Matches,
 }
 
 impl Walk<'_> {
     fn item(&mut self, parent: Option<usize>, batch: usize) -> Result<(), JsonError> {
-        let Scan { items, spans, width } = &mut self.scan;
+        let Matches { items, spans, width } = &mut self.scan;
         let item = items.len();
         if item > MAX_ITEMS {
             return Err(JsonError::TooManyItems);

@@ -8,7 +8,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::request::Head;
 use crate::form::Form;
-use crate::json::{Item, Paths, Scan};
+use crate::json::{Item, Matches, Paths};
 use crate::payload::{Format, PayloadError, text_of};
 
 pub(crate) const JSON: &str = "application/json";
@@ -48,7 +48,7 @@ pub(crate) struct Document<'a> {
     /// The body as JSON. A form becomes an object with only the fields that the source reads.
     pub text: Cow<'a, str>,
     pub format: Format<'a>,
-    pub scan: Scan,
+    pub scan: Matches,
 }
 
 impl Document<'_> {
@@ -128,7 +128,7 @@ impl<'a> Body<'a> {
             (None, Some(inflated)) => (Format::Json, text_of(inflated)?.to_owned().into()),
             (None, None) => (Format::Json, Cow::from(text_of(self.uncompressed())?)),
         };
-        let scan = Scan::new(&text, paths).map_err(PayloadError::from)?;
+        let scan = Matches::new(&text, paths).map_err(PayloadError::from)?;
         Ok(Document { text, format, scan })
     }
 }

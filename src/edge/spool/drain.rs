@@ -7,32 +7,31 @@ use anyhow::Result;
 use hookgate_kafka::{Headers, Message, Receipt};
 use parking_lot::Mutex;
 
-use super::file::{Entry, SpoolFile};
-use super::{EXTENSION, Shared};
+use super::file::{SpoolFile, SpooledEvent};
+use super::{Disk, EXTENSION};
 use crate::edge::link::Link;
 
 const EVERY: Duration = Duration::from_millis(500);
 const CHUNK_BYTES: u64 = 4 << 20;
 
-pub fn drain_for_ever(shared: &Shared, link: &Link, directory: &Path) {
+pub fn drain_for_ever(disk: &Disk, link: &Link, directory: &Path) {
     loop {
         if link.is_up() {
-            let drained =
-                drain(shared, link, &shared.file).and_then(|()| adopt(shared, link, directory));
-            shared.report(drained);
+            let drained = drain(disk, link, &disk.file).and_then(|()| adopt(disk, link, directory));
+            disk.report(drained);
         }
         std::thread::sleep(EVERY);
     }
 }
 
-fn adopt(shared: &Shared, link: &Link, directory: &Path) -> Result<()> {
+fn adopt(disk: &Disk, link: &Link, directory: &Path) -> Result<()> {
     for entry in std::fs::read_dir(directory)? {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == EXTENSION)
             && let Some(file) = SpoolFile::claim(&path)?
         {
             let file = Mutex::new(file);
-            drain(shared, link, &file)?;
+            drain(disk, link, &file)?;
             file.lock().remove(&[])?;
         }
     }
@@ -40,7 +39,7 @@ fn adopt(shared: &Shared, link: &Link, directory: &Path) -> Result<()> {
 }
 
 /// One pass. An entry that Kafka refuses stays for the next, and holds up no other.
-fn drain(shared: &Shared, link: &Link, file: &Mutex<SpoolFile>) -> Result<()> {
+fn drain(disk: &Disk, link: &Link, file: &Mutex<SpoolFile>) -> Result<()> {
     file.lock().load()?;
     let mut first_id = 0;
     while file.lock().count > 0 {
@@ -48,7 +47,7 @@ fn drain(shared: &Shared, link: &Link, file: &Mutex<SpoolFile>) -> Result<()> {
         let Some((last_id, _)) = chunk.last() else { break };
         first_id = last_id + 1;
         let Some(receipts) = link.with_producer(|producer| {
-            let send = |(_, entry): &(u64, Entry)| {
+            let send = |(_, entry): &(u64, SpooledEvent)| {
                 let receipt = Receipt::default();
                 producer.send(message_of(entry), &receipt);
                 receipt
@@ -61,20 +60,20 @@ fn drain(shared: &Shared, link: &Link, file: &Mutex<SpoolFile>) -> Result<()> {
         for (item, receipt) in chunk.into_iter().zip(receipts) {
             match futures_executor::block_on(receipt.confirmed()) {
                 Ok(()) => confirmed.push(item),
-                Err(error) => shared.report(Err(anyhow::anyhow!(
+                Err(error) => disk.report(Err(anyhow::anyhow!(
                     "Kafka did not take an event for {}: {error}",
                     item.1.topic
                 ))),
             }
         }
-        shared.metrics.spool.drained.inc_by(confirmed.len() as u64);
+        disk.metrics.spool.drained.inc_by(confirmed.len() as u64);
         let removed = file.lock().remove(&confirmed);
-        shared.report(removed);
+        disk.report(removed);
     }
     Ok(())
 }
 
-fn message_of(entry: &Entry) -> Message<'_> {
+fn message_of(entry: &SpooledEvent) -> Message<'_> {
     let mut headers = Headers::default();
     entry.headers.iter().for_each(|(name, value)| headers.put(name, value));
     Message {

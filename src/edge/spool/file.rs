@@ -17,7 +17,7 @@ const EVENTS: TableDefinition<u64, Stored<'static>> = TableDefinition::new("even
 const CACHE_BYTES: usize = 8 << 20;
 
 /// A message for a raw topic.
-pub struct Entry {
+pub struct SpooledEvent {
     pub topic: String,
     pub partition: i32,
     pub key: String,
@@ -25,7 +25,7 @@ pub struct Entry {
     pub body: Vec<u8>,
 }
 
-impl Entry {
+impl SpooledEvent {
     fn of((topic, partition, key, headers, body): Stored<'_>) -> Self {
         let headers =
             headers.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
@@ -124,7 +124,7 @@ impl SpoolFile {
     }
 
     /// Returns once they are fsynced.
-    pub fn append(&mut self, entries: &[Entry]) -> Result<()> {
+    pub fn append(&mut self, entries: &[SpooledEvent]) -> Result<()> {
         self.with_database(|held| {
             let transaction = held.database.begin_write()?;
             let mut table = transaction.open_table(EVENTS)?;
@@ -136,12 +136,12 @@ impl SpoolFile {
             Ok(transaction.commit()?)
         })?;
         self.count += entries.len() as u64;
-        self.bytes += entries.iter().map(Entry::bytes).sum::<u64>();
+        self.bytes += entries.iter().map(SpooledEvent::bytes).sum::<u64>();
         Ok(())
     }
 
     /// The unsent entries from `first_id` on, up to about `max_bytes`.
-    pub fn read(&mut self, first_id: u64, max_bytes: u64) -> Result<Vec<(u64, Entry)>> {
+    pub fn read(&mut self, first_id: u64, max_bytes: u64) -> Result<Vec<(u64, SpooledEvent)>> {
         self.with_database(|held| {
             let (mut entries, mut bytes) = (Vec::new(), 0);
             visit(held.database, first_id, |id, entry| {
@@ -156,7 +156,7 @@ impl SpoolFile {
     }
 
     /// Forgets entries that Kafka has confirmed.
-    pub fn remove(&mut self, confirmed: &[(u64, Entry)]) -> Result<()> {
+    pub fn remove(&mut self, confirmed: &[(u64, SpooledEvent)]) -> Result<()> {
         self.sent.extend(confirmed.iter().map(|(id, _)| id));
         self.count -= confirmed.len() as u64;
         self.bytes -= confirmed.iter().map(|(_, entry)| entry.bytes()).sum::<u64>();
@@ -199,7 +199,7 @@ struct Held<'a> {
 fn visit(
     database: &Database,
     first_id: u64,
-    mut next: impl FnMut(u64, Entry) -> bool,
+    mut next: impl FnMut(u64, SpooledEvent) -> bool,
 ) -> Result<()> {
     let table = match database.begin_read()?.open_table(EVENTS) {
         Err(redb::TableError::TableDoesNotExist(_)) => return Ok(()),
@@ -207,7 +207,7 @@ fn visit(
     };
     for item in table.range(first_id..)? {
         let (id, stored) = item?;
-        if !next(id.value(), Entry::of(stored.value())) {
+        if !next(id.value(), SpooledEvent::of(stored.value())) {
             break;
         }
     }

@@ -19,17 +19,17 @@ use parking_lot::Mutex;
 use super::link::Link;
 use super::metrics::Metrics;
 use super::route::Route;
-use file::{Entry, SpoolFile, lacks_space};
+use file::{SpoolFile, SpooledEvent, lacks_space};
 use queue::{Inbox, Queue};
 
 const EXTENSION: &str = "redb";
 
 pub struct Spool {
     queue: Queue,
-    shared: Arc<Shared>,
+    disk: Arc<Disk>,
 }
 
-struct Shared {
+struct Disk {
     file: Mutex<SpoolFile>,
     /// A copy of the file's count, since its lock is held through each fsync.
     stored_bytes: AtomicU64,
@@ -59,24 +59,24 @@ impl Spool {
         }
         let max_bytes = config.edge.spool_max.as_u64();
         metrics.spool.max_bytes.set(max_bytes as i64);
-        let shared = Arc::new(Shared {
+        let disk = Arc::new(Disk {
             stored_bytes: file.bytes.into(),
             file: Mutex::new(file),
             max_bytes,
             metrics: metrics.clone(),
             error_log: Throttle::new(),
         });
-        shared.report(loaded);
+        disk.report(loaded);
 
         let (queue, inbox) = Queue::new(config.edge.max_in_flight.as_u64());
-        let (writer, drainer, link) = (shared.clone(), shared.clone(), link.clone());
+        let (writer, drainer, link) = (disk.clone(), disk.clone(), link.clone());
         std::thread::spawn(move || writer.write_for_ever(&inbox));
         std::thread::spawn(move || drain::drain_for_ever(&drainer, &link, &directory));
-        Ok(Some(Self { queue, shared }))
+        Ok(Some(Self { queue, disk }))
     }
 
     pub fn has_room(&self) -> bool {
-        self.shared.stored_bytes.load(Relaxed) < self.shared.max_bytes / 100 * 99
+        self.disk.stored_bytes.load(Relaxed) < self.disk.max_bytes / 100 * 99
     }
 
     /// Whether all the events are fsynced.
@@ -86,7 +86,7 @@ impl Spool {
             event.envelope.write_headers(&route.topics.source, |name, value| {
                 headers.push((name.into(), value.into()))
             });
-            Entry {
+            SpooledEvent {
                 topic: route.topics.name(Topic::Raw).into(),
                 partition: route.partition(event),
                 key: event.envelope.key().into(),
@@ -96,14 +96,14 @@ impl Spool {
         };
         let Some(kept) = self.queue.push(events.iter().map(entry).collect()) else {
             let cause = "edge.max_in_flight bytes are waiting for the disk, so events are refused";
-            self.shared.note_error(&anyhow::anyhow!(cause));
+            self.disk.note_error(&anyhow::anyhow!(cause));
             return false;
         };
         kept.await.unwrap_or(false)
     }
 }
 
-impl Shared {
+impl Disk {
     /// Requests that arrive during one fsync share the next.
     fn write_for_ever(&self, inbox: &Inbox) {
         while let Ok(first) = inbox.recv() {
@@ -111,7 +111,7 @@ impl Shared {
             let (mut entries, mut replies, mut bytes) = (Vec::new(), Vec::new(), file.bytes);
             let mut is_full = false;
             for request in [first].into_iter().chain(inbox.try_iter()) {
-                let with_it = bytes + request.entries.iter().map(Entry::bytes).sum::<u64>();
+                let with_it = bytes + request.entries.iter().map(SpooledEvent::bytes).sum::<u64>();
                 if with_it <= self.max_bytes {
                     bytes = with_it;
                     entries.extend(request.entries);

@@ -8,7 +8,7 @@ use std::sync::{Arc, mpsc};
 
 use tokio::sync::oneshot;
 
-use super::file::Entry;
+use super::file::SpooledEvent;
 
 /// What an entry's allocations cost besides its bytes.
 const ENTRY_OVERHEAD_BYTES: u64 = 1024;
@@ -22,7 +22,7 @@ pub struct Queue {
 }
 
 pub struct Request {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<SpooledEvent>,
     pub reply: Reply,
 }
 
@@ -44,7 +44,7 @@ impl Queue {
     }
 
     /// What will tell whether the entries were kept, or `None` if they do not fit.
-    pub fn push(&self, entries: Vec<Entry>) -> Option<oneshot::Receiver<bool>> {
+    pub fn push(&self, entries: Vec<SpooledEvent>) -> Option<oneshot::Receiver<bool>> {
         let bytes: u64 = entries.iter().map(|entry| entry.bytes() + ENTRY_OVERHEAD_BYTES).sum();
         // Alone, any request fits.
         let add = |used| (used == 0 || used + bytes <= self.max_bytes).then_some(used + bytes);
@@ -75,9 +75,9 @@ impl Drop for Room {
 mod tests {
     use super::*;
 
-    fn entries(bytes: usize) -> Vec<Entry> {
+    fn entries(bytes: usize) -> Vec<SpooledEvent> {
         let (topic, key, headers) = Default::default();
-        vec![Entry { topic, partition: 0, key, headers, body: vec![0; bytes] }]
+        vec![SpooledEvent { topic, partition: 0, key, headers, body: vec![0; bytes] }]
     }
 
     #[test]
