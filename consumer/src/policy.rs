@@ -90,8 +90,8 @@ pub fn remedy(halt: &Halt, extent: Extent) -> Remedy {
     }
 }
 
-/// Whether a step's refusal could as well come from the deployment. If so, the last event that the
-/// step took is tried again as a witness.
+/// Whether a step's refusal could as well come from the deployment. If so, the last event that
+/// succeeded in the step is tried again as a witness.
 pub fn calls_for_witness(refusal: &Refusal) -> bool {
     // That something exists already may well be the witness's own doing.
     let is_duplicate =
@@ -120,14 +120,21 @@ pub fn judge(case: &Case<'_>, streak: &mut Streak, now: Instant) -> Result<Strin
     let Case { step, refusal, witness, is_uncounted, cap } = *case;
     let logged = refusal.without_value();
     if witness.is_some_and(|answer| answer.message == refusal.message) {
-        return Err(Halt::Broken(format!("{step} fails even for an event that it took: {logged}")));
+        return Err(Halt::Broken(format!(
+            "{step} now fails even for an event that succeeded earlier: {logged}"
+        )));
     }
     if !is_uncounted {
         let current = streak.0.filter(|(since, _)| now - *since < STREAK_LIFE);
         let (since, weight) = current.unwrap_or((now, 0));
         if weight >= cap {
+            let weighing = if refusal.cause == Cause::Timeout {
+                ", where a timeout counts as ten"
+            } else {
+                ""
+            };
             return Err(Halt::Broken(format!(
-                "{step} has failed for more than max_dead_letters = {cap} events in a row, now with {logged}"
+                "{step} has failed too often in a row (max_dead_letters = {cap}{weighing}), now with {logged}"
             )));
         }
         let added = if refusal.cause == Cause::Timeout { TIMEOUT_WEIGHT } else { 1 };

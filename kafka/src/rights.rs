@@ -7,7 +7,7 @@ use rdkafka::bindings::rd_kafka_AclOperation_t as Native;
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use crate::{Kafka, Producer, SetupError, Topic, native};
+use crate::{Kafka, Logged, Producer, SetupError, Topic, native};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -86,7 +86,7 @@ impl Role {
 
     /// Those of its rights that the cluster denies. A missing topic has none to ask about.
     pub fn denied_rights(self, kafka: &Kafka) -> Result<Vec<Right>, SetupError> {
-        let asker: BaseConsumer = kafka.consumer().create()?;
+        let asker: BaseConsumer<_> = kafka.consumer().create_with_context(Logged(()))?;
         let mut denied = Vec::new();
         for mut right in self.rights(kafka) {
             let granted = match &right.resource {

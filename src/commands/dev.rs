@@ -38,7 +38,7 @@ pub async fn run(Args { dir, services_only }: Args, file: &ConfigFile) -> Result
     println!("Kafka:    {}", services.kafka.brokers());
     println!("Postgres: 127.0.0.1:{}", services.postgres.port());
     println!("Their URLs are in {}", dir.join("services.json").display());
-    println!("Other commands reach them with --dev={}", dir.display());
+    println!("Commands such as status reach them with --dev={}", dir.display());
 
     let mut config = config.map(|config| on_dev_servers(config, &dir)).transpose()?;
     if let Some(config) = &mut config {

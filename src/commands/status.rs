@@ -74,6 +74,9 @@ fn explain(page: &mut Page, source: &SourceStatus) {
     if let Some(stall) = activity.stalled.as_ref().filter(|stall| !stall.is_pause()) {
         page.line(&format!("{name} is {}: {}{}", stall.cause, stall.reason, since(stall)));
     }
+    if activity.dead_letters > 0 {
+        page.line(&format!("{name} has dead letters: hookgate dead-letters list --source {name}"));
+    }
     if let Some(oldest) = waiting_rows.oldest_since.map(time) {
         page.line(&format!(
             "{name} has rows that wait, the oldest since {oldest}: hookgate waiting --source {name}"

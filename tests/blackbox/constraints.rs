@@ -71,3 +71,37 @@ fn a_domain_does_not_cut_text_short_and_unix_time_starts_at_zero() {
     assert_eq!(rig.rows("select id, at = 'epoch' from customers"), ["a t"]);
     assert!(rig.rows(LEFT_OVER)[0].contains("too long"));
 }
+
+#[test]
+fn a_default_that_changes_is_taken_once() {
+    let columns = "'/name', at = '/at', day = '/day', number = '/number', price = '/price'";
+    let rig = Rig::new(&format!("{CRM}{}", CUSTOMERS.replace("'/name'", columns)));
+    rig.rows(
+        "create table customers (id text primary key, version int, name text, at timestamptz not null default now(),
+                                 day timestamptz default current_timestamp, number serial, price numeric default 0)",
+    );
+    let (edge, _consumer) = (rig.edge(), rig.consumer());
+    let after = |event: Event| {
+        edge.deliver([event]);
+        rig.settle("crm");
+        rig.rows("select at, day, number, price from customers").remove(0)
+    };
+    let first = after(Event::update("a", 1).with("/data/price", 5));
+    assert_eq!(after(Event::update("a", 2)), first.strip_suffix('5').unwrap().to_owned() + "0");
+}
+
+#[test]
+fn a_statement_sees_a_swap_as_soon_as_both_of_its_events_are_in() {
+    let log = "[[sources.crm.sql]]\nname = 'log'
+               statement = \"insert into log (mails) select string_agg(mail, '' order by id) from customers\"";
+    let rig = with_kinds(
+        &(table("crm", "customer") + log),
+        &format!("{SHOP}; create table log (place serial, mails text)"),
+    );
+    in_backlogs(
+        &rig,
+        [[customers(1, &[("a", "1"), ("b", "2")]), customers(2, &[("a", "2"), ("b", "1")])]
+            .concat()],
+    );
+    assert_eq!(rig.rows("select mails from log order by place"), ["1", "12", "12", "21"]);
+}

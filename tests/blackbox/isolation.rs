@@ -286,7 +286,10 @@ fn a_step_that_breaks_for_every_event_pauses_its_source_and_loses_none() {
     rig.rows("alter table log rename to away");
     edge.deliver([Event::update("a", 2), Event::update("a", 3)]);
     eventually(&Value::from("paused"), || stall_of_crm(&rig)["cause"].clone());
-    assert!(rig.text("status", 1).contains("sql:work fails even for an event that it took"));
+    assert!(
+        rig.text("status", 1)
+            .contains("sql:work now fails even for an event that succeeded earlier")
+    );
     healthy_gets_through(&rig, &edge, 1);
 
     rig.rows("alter table away rename to log");

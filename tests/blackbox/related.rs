@@ -281,4 +281,5 @@ fn an_event_from_the_far_future_does_not_freeze_its_row_whichever_comes_first() 
         rig.settle("crm");
         assert_eq!(rig.rows(rows), expected);
     }
+    assert!(rig.text("trace b-v2099", 0).contains("more than a day after its arrival"));
 }

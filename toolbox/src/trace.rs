@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use hookgate_core::config::SourceConfig;
-use hookgate_core::envelope::{Outcome, header};
+use hookgate_core::envelope::{Change, Clock, Outcome, header};
+use hookgate_core::order::is_far_ahead;
 use hookgate_kafka::{Scan, Span, Topic};
 use hookgate_store::queries::jobs::{self, UnfinishedJob};
 use hookgate_store::queries::ledger::{self, LedgerEvent};
@@ -198,7 +199,12 @@ fn reason(
     raw: Option<&TopicMessage>,
     row: Option<&RecordRow>,
 ) -> String {
-    let version = raw.and_then(|raw| Some(raw.envelope.event().change()?.1.version));
+    let change = raw.and_then(|raw| Some(raw.envelope.event().change()?.1));
+    let is_ahead = |change: &Change<'_>| {
+        change.clock == Clock::Time
+            && is_far_ahead(change.version, event.received_at.as_microsecond())
+    };
+    let version = change.map(|change| change.version);
     let version =
         version.map_or("Its version".into(), |version| format!("Its version, {version},"));
     let now = match row {
@@ -209,6 +215,9 @@ fn reason(
     };
     let why = match Outcome::from_name(&event.outcome) {
         Some(Outcome::Applied) => "It changed the row.".into(),
+        Some(Outcome::Stale) if change.is_some_and(is_ahead) => {
+            "It is dated more than a day after its arrival, so any plausible date beats it.".into()
+        }
         Some(Outcome::Stale) => format!("{version} did not beat the row's."),
         Some(Outcome::DeadLetter) => "It was published, but its state could not be stored.".into(),
         Some(Outcome::Erased) => "It was neither stored, published nor handled.".into(),

@@ -28,6 +28,7 @@ use crate::policy::{self, Case, Halt, MAX_LOST_CONNECTIONS};
 const WINDOW: usize = 512;
 /// A refusal makes the calls before it run again, and one refusal suggests more.
 const WINDOW_AFTER_REFUSAL: usize = 32;
+const PROMPT_ROWS: usize = 256;
 const MAX_WITNESS_BYTES: usize = 64 << 10;
 
 /// The rows to write, by table index and key, each with the delivery that last called for it.
@@ -57,6 +58,7 @@ pub struct Aftermath {
 pub struct StepRunner<'a> {
     db: &'a Db,
     source: &'a SourceConfig,
+    all: &'a [SourceConfig],
     notes: &'a Mutex<Notes>,
     pub steps: Arc<Steps>,
     /// They were checked in this transaction.
@@ -72,7 +74,7 @@ impl<'a> StepRunner<'a> {
     /// `running` follows the user's work, so that a lost connection can be traced to it.
     pub async fn new(
         (db, lock_timeout): (&'a Db, Duration),
-        (source, all): (&'a SourceConfig, &[SourceConfig]),
+        (source, all): (&'a SourceConfig, &'a [SourceConfig]),
         notes: &'a Mutex<Notes>,
         running: &'a Cell<Option<Running>>,
     ) -> Result<Self, Halt> {
@@ -91,6 +93,7 @@ impl<'a> StepRunner<'a> {
         Ok(Self {
             db,
             source,
+            all,
             notes,
             steps,
             is_fresh,
@@ -120,9 +123,15 @@ impl<'a> StepRunner<'a> {
             key: key.clone(),
             fate: *fate,
         };
+        // A statement that follows should find every row that can be written by now.
+        let is_prompt = !steps.statements.is_empty();
+        let may_wake = if is_prompt { may_wake.max(PROMPT_ROWS) } else { may_wake };
         let limits = Limits { rows: may_wake, lock_timeout: self.lock_timeout };
         self.running.set(Some(Running::Tables));
-        let written = steps.tables.write(self.db, due.iter().map(target).collect(), limits).await?;
+        let written = steps
+            .tables
+            .write(self.db, due.iter().map(target).collect(), limits, is_prompt.then_some(self.all))
+            .await?;
         self.running.set(None);
         self.settle(written, &due).await
     }

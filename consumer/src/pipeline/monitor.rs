@@ -163,10 +163,13 @@ fn explain(stall: Stall, holders: &HashMap<usize, Holder>) -> Option<Stall> {
         (StallCause::Locked, None) => {
             (StallCause::Locked, format!("it waits for a lock: {}", stall.detail))
         }
-        (StallCause::Slow, None) => (
-            StallCause::Slow,
-            "Postgres takes too long over its events, even a few at a time".into(),
-        ),
+        (StallCause::Slow, None) => {
+            let process = stall.process.map(|pid| format!(", in pid {pid}")).unwrap_or_default();
+            (
+                StallCause::Slow,
+                format!("Postgres takes too long over its events, even one at a time{process}"),
+            )
+        }
     };
     (stall.since.elapsed() >= cause.patience()).then_some(Stall { cause, detail, ..stall })
 }

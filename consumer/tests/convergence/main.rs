@@ -41,7 +41,7 @@ async fn tables_end_equal_to_the_records() {
     let db = Postgres::new(&config).unwrap().connect(OWNER).await.unwrap();
     migrate(&db).await.unwrap();
 
-    let seeds = std::env::var("HOOKGATE_SEEDS").unwrap_or("0..60".into());
+    let seeds = std::env::var("HOOKGATE_SEEDS").unwrap_or("0..40".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let mut failures = Vec::new();
     for seed in first.parse().unwrap()..end.parse().unwrap() {

@@ -32,6 +32,8 @@ pub struct Column {
     pub is_not_null: bool,
     /// An expression.
     pub default: Option<String>,
+    /// Its default differs from one write to the next, as `now()` and a sequence do.
+    pub has_changing_default: bool,
     pub is_identity: bool,
     pub is_generated: bool,
     pub max_length: Option<i32>,
@@ -88,7 +90,10 @@ const COLUMNS: &str = "
            'json'::regtype in (t.oid, typbasetype) or 'jsonb'::regtype in (t.oid, typbasetype),
            attnotnull or typnotnull, coalesce(pg_get_expr(adbin, adrelid), typdefault), attidentity <> '',
            case when typcategory = 'S' then nullif(greatest(atttypmod, typtypmod), -1) - 4 end,
-           attgenerated <> ''
+           attgenerated <> '',
+           coalesce(adbin::text ~ 'SQLVALUEFUNCTION', false) or exists (
+               select from regexp_matches(adbin::text, ':funcid ([0-9]+)', 'g') calls
+               join pg_proc p on p.oid = calls[1]::oid where provolatile <> 'i')
     from pg_attribute join pg_type t on t.oid = atttypid
          left join pg_attrdef on (adrelid, adnum) = (attrelid, attnum)
     where attrelid = $1 and attnum > 0 and not attisdropped order by attnum";
@@ -126,6 +131,7 @@ pub async fn relation(db: &Db, name: &str) -> Result<Option<Relation>, Error> {
         is_identity: row.get(7),
         max_length: row.get(8),
         is_generated: row.get(9),
+        has_changing_default: row.get(10),
     });
     let uniques = column(&uniques, |row| Unique {
         keys: row.get(0),

@@ -40,7 +40,17 @@ impl Mapping {
         let version = (version.quoted.clone(), version_of(version)?);
         let mut live = Vec::new();
         for (name, pointer) in &config.columns {
-            live.push(find(name).map(|column| (column.quoted.clone(), value_of(column, pointer)))?);
+            let Column { quoted, default, has_changing_default, .. } = find(name)?;
+            let default = default.as_ref().map(|default| match has_changing_default {
+                // Or each write of the row would give it another time or number.
+                true => format!(
+                    "coalesce((select t.{quoted} from {} t where {} limit 1), {default})",
+                    relation.name,
+                    join(&keys, " and ", |(name, value)| format!("t.{name} = {value}")),
+                ),
+                false => default.clone(),
+            });
+            live.push((quoted.clone(), value_of(find(name)?, pointer, default)));
         }
         let mut flag = None;
         if let Some(column) = config.deleted.as_ref().map(find).transpose()? {
@@ -77,8 +87,8 @@ pub fn is_required(column: &Column) -> bool {
     column.is_not_null && column.default.is_none() && !column.is_identity
 }
 
-fn value_of(column: &Column, pointer: &Pointer) -> String {
-    let Column { sql_type, category, is_json, is_not_null, default, .. } = column;
+fn value_of(column: &Column, pointer: &Pointer, default: Option<String>) -> String {
+    let Column { sql_type, category, is_json, is_not_null, .. } = column;
     let path = format!("array[{}]::text[]", join(pointer.segments(), ", ", |name| literal(&name)));
     let (mut json, mut text) = (format!("(r.state #> {path})"), format!("(r.state #>> {path})"));
     let is_missing = format!("{json} is null");

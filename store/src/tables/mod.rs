@@ -104,12 +104,14 @@ impl Tables {
     }
 
     /// Brings the targets' rows up to date with their records, and also up to `limits.rows` rows
-    /// that were waiting for them.
+    /// that were waiting for them. Knots are left to `retry`, unless it is given the config's sources
+    /// in `untie_among`.
     pub async fn write(
         &self,
         db: &Db,
         targets: Vec<Target>,
         limits: Limits,
+        untie_among: Option<&[SourceConfig]>,
     ) -> Result<Written, Error> {
         if targets.is_empty() {
             return Ok(Written::default());
@@ -117,7 +119,15 @@ impl Tables {
         self.lock(db, Some(limits.lock_timeout)).await?;
         let mut writer = Writer::new(db, self, limits.rows, false);
         targets.into_iter().for_each(|target| writer.add(target));
-        writer.run().await.map(|()| writer.finish())
+        let withheld = writer.run().await?;
+        if let Some(all) = untie_among
+            && !withheld.is_empty()
+            && !waiting::awaiting(db, &withheld, 1).await?.is_empty()
+        {
+            writer.untie_knots(&withheld, all).await?;
+            writer.run().await?;
+        }
+        Ok(writer.finish())
     }
 
     /// Tries the waiting rows that are due, and unties their knots. Returns how many it tried too.
@@ -131,17 +141,15 @@ impl Tables {
         let steps = column(&self.list, |table| table.step.to_string());
         let due =
             waiting::due(db, (&self.source, &steps), limits.rows, !self.are_related()).await?;
-        let (count, mut given, mut writer) =
-            (due.len(), Vec::new(), Writer::new(db, self, limits.rows, true));
+        let (count, mut writer) = (due.len(), Writer::new(db, self, limits.rows, true));
         for row in due {
             let table =
                 self.index_of(&row.source, &row.step).expect("only its steps were asked for");
             writer.add(Target { table, key: row.key, fate: row.fate });
-            given.extend(row.gives);
         }
-        writer.run().await?;
-        if !given.is_empty() {
-            writer.untie_knots(&given, all).await?;
+        let withheld = writer.run().await?;
+        if !withheld.is_empty() {
+            writer.untie_knots(&withheld, all).await?;
             writer.run().await?;
         }
         Ok((count, writer.finish()))
@@ -154,7 +162,7 @@ impl Tables {
             if let Some((count, targets)) =
                 fills::next(db, &self.list[index], index, limits.rows).await?
             {
-                return Ok(Some((count, self.write(db, targets, limits).await?)));
+                return Ok(Some((count, self.write(db, targets, limits, None).await?)));
             }
         }
         Ok(None)

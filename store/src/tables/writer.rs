@@ -72,8 +72,9 @@ impl<'a> Writer<'a> {
         self.pending[table].insert(key, fate);
     }
 
-    /// Runs the rounds, and brings the list of waiting rows up to date.
-    pub async fn run(&mut self) -> Result<(), Error> {
+    /// Runs the rounds, and brings the list of waiting rows up to date. Returns the facts that the
+    /// rows which are held back would give.
+    pub async fn run(&mut self) -> Result<Vec<String>, Error> {
         let (tables, began) = (self.tables, Instant::now());
         // A child that moves to another parent must do so before its old one's delete can reach it.
         let mut puts_first = !tables.cascades.is_empty();
@@ -91,6 +92,7 @@ impl<'a> Writer<'a> {
                 self.write_pending(index, false).await?;
             }
         }
+        let mut withheld = Vec::new();
         for (index, table) in tables.list.iter().enumerate() {
             let pending = std::mem::take(&mut self.pending[index]);
             let mut tried = std::mem::take(&mut self.tried[index]);
@@ -104,9 +106,10 @@ impl<'a> Writer<'a> {
             let done: Vec<_> = done.filter(|_| self.is_retry || table.is_related()).collect();
             let name = (&table.source[..], &table.step);
             tokio::try_join!(biased; waiting::unlist(self.db, name, &done), waiting::list(self.db, name, &listed))?;
+            withheld.extend(tried.into_values().flatten().flat_map(|facts| facts.gives));
         }
         self.held_back.clear();
-        Ok(())
+        Ok(withheld)
     }
 
     pub fn finish(self) -> Written {
