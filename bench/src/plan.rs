@@ -30,6 +30,8 @@ impl Suite {
 pub enum Contender {
     Hookgate,
     HookgateTable,
+    Baseline,
+    BaselineTable,
     Go,
     Camel,
     CamelArrays,
@@ -52,7 +54,11 @@ impl Contender {
     }
 
     pub fn is_hookgate(self) -> bool {
-        matches!(self, Self::Hookgate | Self::HookgateTable)
+        matches!(self, Self::Hookgate | Self::HookgateTable | Self::Baseline | Self::BaselineTable)
+    }
+
+    pub fn has_table(self) -> bool {
+        matches!(self, Self::HookgateTable | Self::BaselineTable)
     }
 }
 
@@ -210,6 +216,9 @@ pub struct Plan {
     /// The binary to measure [default: the one beside this program]
     #[arg(long)]
     pub hookgate: Option<PathBuf>,
+    /// Another hookgate, which takes turns with it in the suites consumer, pipeline and jobs
+    #[arg(long)]
+    pub baseline: Option<PathBuf>,
     /// TOML to merge into hookgate's config, such as edge.workers=1. May be repeated
     #[arg(long, value_name = "TOML")]
     pub set: Vec<toml::Table>,
@@ -245,8 +254,21 @@ impl Plan {
     }
 
     pub fn contenders(&self, cell: &Cell) -> Vec<Contender> {
-        let all = entrants(cell).iter().copied();
-        all.filter(|contender| allows(&self.contender, contender)).collect()
+        let has_baseline = self.baseline.is_some()
+            && matches!(cell.suite, Suite::Consumer | Suite::Pipeline | Suite::Jobs);
+        let with_baseline = |&contender| {
+            let baseline = match contender {
+                Contender::Hookgate => Some(Contender::Baseline),
+                Contender::HookgateTable => Some(Contender::BaselineTable),
+                _ => None,
+            };
+            [contender].into_iter().chain(baseline.filter(|_| has_baseline))
+        };
+        entrants(cell)
+            .iter()
+            .filter(|contender| allows(&self.contender, contender))
+            .flat_map(with_baseline)
+            .collect()
     }
 
     pub fn sample_time(&self, cell: &Cell) -> Duration {

@@ -47,7 +47,7 @@ impl<'a> Database<'a> {
     pub fn clear(&self, contender: Contender) -> Result<()> {
         let schema = schema(contender);
         self.execute(&format!("truncate {schema}.events, {schema}.records"))?;
-        if contender == Contender::HookgateTable {
+        if contender.has_table() {
             self.execute("truncate public.invoices")?;
         }
         self.execute("checkpoint")
@@ -81,7 +81,7 @@ impl<'a> Database<'a> {
         let versions: Vec<_> = newest.iter().map(|number| number.cast_signed()).collect();
         let found = self.count(&current, &[&sources(&newest), &ids, &versions])?;
         ensure!(found == ids.len(), "{found} of {} records have their newest state", ids.len());
-        if contender == Contender::HookgateTable {
+        if contender.has_table() {
             let mapped = "select count(*) from unnest($1::text[], $2::int8[]) sent (id, version)
                           join public.invoices using (id, version) where total is not null";
             let found = self.count(mapped, &[&ids, &versions])?;

@@ -112,7 +112,10 @@ impl<'a> Site<'a> {
     }
 
     pub fn hookgate(&self, role: &str) -> Command {
-        let mut command = Command::new(&self.lab.hookgate);
+        // A site is named after its contender.
+        let is_baseline = self.prefix.starts_with(&Contender::Baseline.name());
+        let baseline = self.lab.plan.baseline.as_ref().filter(|_| is_baseline);
+        let mut command = Command::new(baseline.unwrap_or(&self.lab.hookgate));
         command.arg(role).arg("--config").arg(&self.config);
         command
     }

@@ -45,7 +45,7 @@ fn start<'a>(
 ) -> Result<Box<dyn Drain + 'a>> {
     let prefix = format!("{}{}", contender.name(), cells[0].shape.sources);
     let site = match contender {
-        Contender::HookgateTable => site_with_table(lab, &prefix, cells)?,
+        _ if contender.has_table() => site_with_table(lab, &prefix, cells)?,
         _ => Site::create(lab, &prefix, cells)?,
     };
     let feed = Feed::start(lab, site, contender)?;

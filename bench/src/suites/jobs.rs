@@ -41,8 +41,9 @@ pub fn run(lab: &Lab, cells: &[&'static Cell], results: &mut Results) -> Result<
     };
 
     let mut queues = Vec::new();
+    let workers = [Contender::Hookgate, Contender::Baseline, Contender::PerJob];
     for (worker, deep) in
-        [(Contender::Hookgate, false), (Contender::PerJob, false), (Contender::Hookgate, true)]
+        [false, true].into_iter().flat_map(|deep| workers.map(|worker| (worker, deep)))
     {
         if cells_of(worker, deep).next().is_some() {
             queues.push(Queue::start(lab, shape, &events, &handler, worker, deep)?);

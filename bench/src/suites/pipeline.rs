@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::backlog::{Feed, Rig};
 use super::steady::{Steady, Timings};
+use super::turns;
 use crate::events::Events;
 use crate::lab::{Lab, Meter, Site};
 use crate::load::{Load, Pace, Run};
@@ -15,8 +16,11 @@ use crate::report::{Metric, Results, Sample};
 const STEADY_RATE: f64 = 1000.0;
 
 pub fn run(lab: &Lab, cells: &[&'static Cell], results: &mut Results) -> Result<()> {
-    let mut rig =
-        Rig::start(Feed::start(lab, Site::create(lab, "pipeline", cells)?, Contender::Hookgate)?)?;
+    let mut rigs = Vec::new();
+    for contender in lab.plan.contenders(cells[0]) {
+        let site = Site::create(lab, &format!("{}-pipeline", contender.name()), cells)?;
+        rigs.push(Rig::start(Feed::start(lab, site, contender)?)?);
+    }
     for cell in cells {
         let events = lab.events(cell)?;
         let measure = if cell.name == name::LATENCY { at_steady_rate } else { at_full_speed };
@@ -26,15 +30,21 @@ pub fn run(lab: &Lab, cells: &[&'static Cell], results: &mut Results) -> Result<
             name::LATENCY => 4 * Duration::from_secs(lab.plan.warm_up.into()),
             _ => lab.warm_up_time(Contender::Hookgate),
         };
-        let warm_up = warm_up.max(lab.plan.sample_time(cell));
-        measure(lab, &mut rig, cell, &events, warm_up)?;
-        for _ in 0..lab.plan.rounds {
-            rig.feed.site.database.clear(Contender::Hookgate)?;
+        let warm_up = (warm_up / rigs.len() as u32).max(lab.plan.sample_time(cell));
+        for rig in &mut rigs {
+            measure(lab, rig, cell, &events, warm_up)?;
+        }
+        for turn in turns(lab, cell, rigs.len()) {
+            let rig = &mut rigs[turn];
+            let contender = rig.feed.contender;
+            rig.feed.site.database.clear(contender)?;
             let [both, edge, consumer] =
-                measure(lab, &mut rig, cell, &events, lab.plan.sample_time(cell))?;
-            results.add(cell, Contender::Hookgate, both);
-            results.add_part(cell, "its edge", edge);
-            results.add_part(cell, "its consumer", consumer);
+                measure(lab, rig, cell, &events, lab.plan.sample_time(cell))?;
+            results.add(cell, contender, both);
+            if contender == Contender::Hookgate {
+                results.add_part(cell, "its edge", edge);
+                results.add_part(cell, "its consumer", consumer);
+            }
         }
     }
     Ok(())
