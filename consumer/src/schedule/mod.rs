@@ -26,10 +26,10 @@ use crate::policy::Remedy;
 
 const TURN_BYTES: usize = 2 << 20;
 /// Below this, a further transaction for the same source costs Postgres more than it saves.
-const WORTH_A_TURN: usize = 256 << 10;
-/// Fewer deliveries than this are a trickle. One would cost Postgres a transaction for each event,
+const WORTH_A_TURN: usize = 512 << 10;
+/// Fewer deliveries than this are a trickle. One would cost Postgres many small transactions,
 /// only to wait for the publisher afterwards, so it is left to gather for up to `GATHER`.
-const TRICKLE: usize = 256;
+const TRICKLE: usize = 512;
 const GATHER: Duration = Duration::from_millis(50);
 /// A turn that has run for this long counts as slow, whatever was expected.
 const OVERDUE: Duration = Duration::from_millis(500);
@@ -211,7 +211,7 @@ impl<'a> Schedule<'a> {
             true => (shared, self.shared_began, self.running.iter().any(|slot| slot.is_shared)),
             false => ((source.queue.count, source.queue.bytes), source.began, false),
         };
-        let is_trickle = count < TRICKLE.min(source.habits.events.count) && bytes < WORTH_A_TURN;
+        let is_trickle = count < TRICKLE.min(source.habits.events.count) && bytes < TURN_BYTES / 2;
         is_trickle && (is_publishing || is_busy) && began.is_some_and(|began| now - began < GATHER)
     }
 

@@ -237,7 +237,7 @@ fn a_backlog_is_split_by_lane_over_as_many_connections_as_its_steps_allow() {
         [(Sharing::Plain, 4), (Sharing::ByLane, 4), (Sharing::Related, 2), (Sharing::InOrder, 1)]
     {
         let lanes = lanes(1, 4, 2);
-        let mut bench = Bench::new(&lanes, &[sharing], 4, |_, offset| (offset, 200_000));
+        let mut bench = Bench::new(&lanes, &[sharing], 4, |_, offset| (offset, 600_000));
         bench.fetch_all();
         let turns: Vec<_> = std::iter::from_fn(|| bench.turn()).collect();
         assert_eq!(turns.len(), expected, "{sharing:?}");
