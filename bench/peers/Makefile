@@ -2,19 +2,19 @@
 
 MAVEN := mvn --batch-mode --quiet compile dependency:copy-dependencies -DincludeScope=runtime
 
-.PHONY: go express camel debezium lint
+.PHONY: go express stripe-sync camel debezium java lint
 
 go:
 	cd go && go build -o target/edge .
 
-express: express/node_modules/.package-lock.json
-	cd express && npx --no-install tsc
+express stripe-sync: %: %/node_modules/.package-lock.json
+	cd $@ && npx --no-install tsc
 
-camel debezium:
+camel debezium java:
 	cd $@ && rm -rf target/dependency && $(MAVEN)
 
-lint: express
+lint: express stripe-sync
 	cd go && ! gofmt -l . | grep . && go vet .
 
-express/node_modules/.package-lock.json: express/package-lock.json
-	cd express && npm ci --no-audit --no-fund
+%/node_modules/.package-lock.json: %/package-lock.json
+	cd $* && npm ci --no-audit --no-fund

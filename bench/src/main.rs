@@ -33,12 +33,15 @@ struct Cli {
     /// Measure only the operator's commands and the console, on a ledger of this many rows
     #[arg(long, value_name = "ROWS", value_parser = clap::value_parser!(u64).range(1..))]
     toolbox: Option<u64>,
+    /// Time each of the operator's commands, on a source of 1,000 records and on one of this many
+    #[arg(long, value_name = "RECORDS", value_parser = clap::value_parser!(u64).range(1000..))]
+    commands: Option<u64>,
     #[command(subcommand)]
     baseline: Option<baselines::Baseline>,
 }
 
 fn main() -> Result<()> {
-    let Cli { plan, list, toolbox, baseline } = Cli::parse();
+    let Cli { plan, list, toolbox, commands, baseline } = Cli::parse();
     if let Some(baseline) = baseline {
         return baseline.run();
     }
@@ -60,6 +63,9 @@ fn main() -> Result<()> {
 
     if let Some(ledger_rows) = toolbox {
         return suites::toolbox::run(&Lab::start(&plan, &[])?, ledger_rows);
+    }
+    if let Some(records) = commands {
+        return suites::commands::run(&Lab::start(&plan, &[])?, records);
     }
 
     fs::create_dir_all(&plan.out)?;

@@ -1,5 +1,6 @@
 //! What can be measured, and the part of it that a run chooses.
 
+use std::num::NonZeroU8;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ pub enum Suite {
     Edge,
     Consumer,
     Pipeline,
+    Stripe,
     Scale,
     Jobs,
     Isolation,
@@ -37,6 +39,8 @@ pub enum Contender {
     CamelArrays,
     Express,
     Debezium,
+    WholeJob,
+    StripeSync,
     PerEvent,
     PerJob,
     Bare,
@@ -57,6 +61,11 @@ impl Contender {
         matches!(self, Self::Hookgate | Self::HookgateTable | Self::Baseline | Self::BaselineTable)
     }
 
+    /// Whether it writes `.events`, `.records` and `.seen`.
+    pub fn publishes(self) -> bool {
+        self.is_hookgate() || self == Self::WholeJob
+    }
+
     pub fn has_table(self) -> bool {
         matches!(self, Self::HookgateTable | Self::BaselineTable)
     }
@@ -75,14 +84,32 @@ pub struct Cell {
     pub connections: usize,
     /// How many events a backlog holds for each second of a sample.
     pub backlog_rate: u64,
-    /// The main targets rest on it.
-    pub headline: bool,
+    /// Of each source, in place of hookgate's default.
+    pub partitions: Option<u16>,
+    /// Events come at a fixed rate, and what counts is their latency.
+    pub is_steady: bool,
+    rank: Rank,
 }
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Rank {
+    /// Each write waits for replicas, as it does for users. The main targets rest on these.
+    Headline,
+    /// The same load on a broker that answers at once.
+    Loopback,
+    Other,
+}
+
+/// Events a second in the cells that measure latency, but for the edge's on loopback.
+pub const STEADY_RATE: f64 = 1000.0;
 
 /// Names of the cells that code treats in a way of their own.
 pub mod name {
     pub const MAIN: &str = "main";
     pub const LATENCY: &str = "latency";
+    /// With the wait for replicas, for 1, 10 and 100 sources.
+    pub const RATES: [&str; 3] = ["rate-1", "rate-10", "rate-100"];
+    pub const LATENCIES: [&str; 3] = ["latency-1", "latency-10", "latency-100"];
     pub const BACKLOG: &str = "backlog";
     pub const SMALL_LEDGER: &str = "ledger-1m";
     pub const LARGE_LEDGER: &str = "ledger-10m";
@@ -101,12 +128,34 @@ pub mod name {
 
 const fn cell(suite: Suite, name: &'static str, title: &'static str) -> Cell {
     let shape = Shape { bytes: 2400, mix: Mix::NewRecords, sources: 1 };
-    Cell { suite, name, title, shape, connections: 256, backlog_rate: 20_000, headline: false }
+    Cell {
+        suite,
+        name,
+        title,
+        shape,
+        connections: 256,
+        backlog_rate: 20_000,
+        partitions: None,
+        is_steady: false,
+        rank: Rank::Other,
+    }
 }
 
 impl Cell {
     const fn headline(self) -> Self {
-        Self { headline: true, ..self }
+        Self { rank: Rank::Headline, ..self }
+    }
+
+    const fn loopback(self) -> Self {
+        Self { rank: Rank::Loopback, ..self }
+    }
+
+    const fn steady(self) -> Self {
+        Self { is_steady: true, ..self }
+    }
+
+    const fn partitions(self, partitions: u16) -> Self {
+        Self { partitions: Some(partitions), ..self }
     }
 
     const fn connections(self, connections: usize) -> Self {
@@ -131,7 +180,17 @@ impl Cell {
 
     /// Of the many cells in which the only target is that no peer be ahead. They get less time.
     pub fn is_variant(&self) -> bool {
-        !self.headline && matches!(self.suite, Suite::Edge | Suite::Consumer)
+        self.rank == Rank::Other && matches!(self.suite, Suite::Edge | Suite::Consumer)
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        self.rank == Rank::Headline
+    }
+
+    /// Contenders stay up, and so warm, through the cells for which this is the same.
+    pub fn site_name(&self) -> String {
+        let brokers = if self.is_replicated() { "wait" } else { "" };
+        format!("{}-{brokers}{}", self.suite.name(), self.shape.sources)
     }
 
     pub fn is(&self, suite: Suite, name: &str) -> bool {
@@ -140,11 +199,24 @@ impl Cell {
 }
 
 /// Cells that leave a process with more memory come after those with a memory target.
-pub static CELLS: [Cell; 33] = {
-    use Suite::{Consumer, Edge, Idle, Isolation, Jobs, Pipeline, Scale, Tables};
+pub static CELLS: [Cell; 49] = {
+    use Suite::{Consumer, Edge, Idle, Isolation, Jobs, Pipeline, Scale, Stripe, Tables};
+    use name::{LATENCIES, RATES};
     [
-        cell(Edge, name::MAIN, "2.4 KB, 256 connections").headline(),
-        cell(Edge, name::LATENCY, "2.4 KB, at half the fastest peer's rate").headline(),
+        cell(Edge, RATES[0], "Replicated, 256 connections").headline(),
+        cell(Edge, LATENCIES[0], "Replicated, 1,000 events/s").headline().steady(),
+        cell(Edge, RATES[1], "Replicated, 256 connections, 10 sources").headline().sources(10),
+        cell(Edge, LATENCIES[1], "Replicated, 1,000 events/s, 10 sources")
+            .headline()
+            .steady()
+            .sources(10),
+        cell(Edge, RATES[2], "Replicated, 256 connections, 100 sources").headline().sources(100),
+        cell(Edge, LATENCIES[2], "Replicated, 1,000 events/s, 100 sources")
+            .headline()
+            .steady()
+            .sources(100),
+        cell(Edge, name::MAIN, "2.4 KB, 256 connections").loopback(),
+        cell(Edge, name::LATENCY, "2.4 KB, at half the fastest peer's rate").loopback().steady(),
         cell(Edge, "1-conn", "2.4 KB, 1 connection").connections(1),
         cell(Edge, "16-conn", "2.4 KB, 16 connections").connections(16),
         cell(Edge, "300b", "300 B, 256 connections").bytes(300),
@@ -155,16 +227,41 @@ pub static CELLS: [Cell; 33] = {
             .bytes(400)
             .mix(Mix::SendGridBatch)
             .connections(16),
-        cell(Edge, "100-sources", "2.4 KB, 256 connections, 100 sources").sources(100),
-        cell(Consumer, name::MAIN, "2.4 KB, all new records").headline(),
+        cell(Edge, "100-sources", "2.4 KB, 256 connections, 100 sources")
+            .sources(100)
+            .partitions(1),
+        cell(Consumer, RATES[0], "Replicated, all new records").headline(),
+        cell(Consumer, RATES[1], "Replicated, 10 sources").headline().sources(10),
+        cell(Consumer, RATES[2], "Replicated, 100 sources").headline().sources(100),
+        cell(Consumer, name::MAIN, "2.4 KB, all new records").loopback(),
         cell(Consumer, "hot", "2.4 KB, 500 hot records").mix(Mix::HotRecords),
         cell(Consumer, "duplicates", "2.4 KB, 50% duplicates").mix(Mix::Duplicates),
         cell(Consumer, "300b", "300 B").bytes(300).backlog_rate(40_000),
         cell(Consumer, "25kb", "25 KB").bytes(25_000).backlog_rate(2000),
         cell(Consumer, "1mb", "1 MB").bytes(1_000_000).connections(16).backlog_rate(50),
-        cell(Consumer, "100-sources", "2.4 KB, 100 sources").sources(100),
-        cell(Pipeline, name::LATENCY, "2.4 KB, at 1,000 events/s").headline(),
-        cell(Pipeline, name::MAIN, "2.4 KB, 256 connections, until all is published").headline(),
+        cell(Consumer, "100-sources", "2.4 KB, 100 sources").sources(100).partitions(1),
+        cell(Pipeline, LATENCIES[0], "Replicated, 1,000 events/s").headline().steady(),
+        cell(Pipeline, RATES[0], "Replicated, 256 connections, until all is published").headline(),
+        cell(Pipeline, LATENCIES[1], "Replicated, 1,000 events/s, 10 sources")
+            .headline()
+            .steady()
+            .sources(10),
+        cell(Pipeline, RATES[1], "Replicated, until all is published, 10 sources")
+            .headline()
+            .sources(10),
+        cell(Pipeline, LATENCIES[2], "Replicated, 1,000 events/s, 100 sources")
+            .headline()
+            .steady()
+            .sources(100),
+        cell(Pipeline, RATES[2], "Replicated, until all is published, 100 sources")
+            .headline()
+            .sources(100),
+        cell(Pipeline, name::LATENCY, "2.4 KB, at 1,000 events/s").loopback().steady(),
+        cell(Pipeline, name::MAIN, "2.4 KB, 256 connections, until all is published").loopback(),
+        cell(Stripe, RATES[0], "Replicated, 256 connections, until every row is there")
+            .headline()
+            .mix(Mix::Stripe)
+            .backlog_rate(10_000),
         cell(Scale, name::BACKLOG, "2.4 KB, a backlog of a million events"),
         cell(Scale, name::SMALL_LEDGER, "2.4 KB, 1 million ledger rows"),
         cell(Scale, name::LARGE_LEDGER, "2.4 KB, 10 million ledger rows"),
@@ -183,13 +280,15 @@ pub static CELLS: [Cell; 33] = {
             .mix(Mix::Related)
             .backlog_rate(12_000),
         // Last, since the broker takes long to delete its topics.
-        cell(Idle, name::IDLE_SOURCES, "1,000 idle sources, 1 partition each").sources(1000),
+        cell(Idle, name::IDLE_SOURCES, "1,000 idle sources, 1 partition each")
+            .sources(1000)
+            .partitions(1),
     ]
 };
 
 #[derive(clap::Args)]
 pub struct Plan {
-    /// Only the main and latency cells
+    /// Only the cells in which writes wait for replicas
     #[arg(long)]
     headline: bool,
     /// Only these suites
@@ -210,9 +309,12 @@ pub struct Plan {
     /// Seconds of load before a JVM is measured, be it a peer's or the broker's
     #[arg(long, default_value_t = 15)]
     pub warm_up: u32,
-    /// Events/s in the edge's latency cell, instead of half the fastest peer's
+    /// Events/s in the edge's latency cell on loopback, instead of half the fastest peer's
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     pub rate: Option<u32>,
+    /// With more than one, every cell runs on that many real brokers and none behind the proxy
+    #[arg(long, default_value = "1")]
+    pub brokers: NonZeroU8,
     /// The binary to measure [default: the one beside this program]
     #[arg(long)]
     pub hookgate: Option<PathBuf>,
@@ -233,7 +335,7 @@ impl Plan {
             ensure!(CELLS.iter().any(|cell| cell.name == name), "no cell is called `{name}`");
         }
         let chosen = |cell: &Cell| {
-            (cell.headline || !self.headline)
+            (cell.is_replicated() || !self.headline)
                 && allows(&self.suite, &cell.suite)
                 && allows(&self.cell, &cell.name.to_owned())
                 && !self.contenders(cell).is_empty()
@@ -284,14 +386,16 @@ impl Plan {
 pub fn entrants(cell: &Cell) -> &'static [Contender] {
     use Contender::*;
     match cell.suite {
-        Suite::Edge if cell.headline => &[Hookgate, Go, Camel, Express, Bare],
+        Suite::Edge if cell.rank == Rank::Loopback => &[Hookgate, Go, Camel, Express, Bare],
         Suite::Edge => &[Hookgate, Go, Camel, Express],
-        Suite::Consumer if cell.headline => {
-            &[Hookgate, HookgateTable, Camel, CamelArrays, Debezium, PerEvent, SqlLimit]
+        Suite::Consumer if cell.is_replicated() => &[Hookgate, WholeJob, CamelArrays],
+        Suite::Consumer if cell.rank == Rank::Loopback => {
+            &[Hookgate, HookgateTable, WholeJob, Camel, CamelArrays, Debezium, PerEvent, SqlLimit]
         }
         // Other sources mean starting and warming up every JVM again.
-        Suite::Consumer if cell.shape.sources > 1 => &[Hookgate, CamelArrays, PerEvent],
-        Suite::Consumer => &[Hookgate, CamelArrays, Debezium, PerEvent],
+        Suite::Consumer if cell.shape.sources > 1 => &[Hookgate, WholeJob, CamelArrays, PerEvent],
+        Suite::Consumer => &[Hookgate, WholeJob, CamelArrays, Debezium, PerEvent],
+        Suite::Stripe => &[Hookgate, StripeSync],
         Suite::Jobs if cell.name == name::DELIVERY => &[Hookgate, PerJob],
         Suite::Pipeline | Suite::Scale | Suite::Jobs => &[Hookgate],
         Suite::Isolation | Suite::Tables | Suite::Idle => &[Hookgate],

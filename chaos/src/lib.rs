@@ -13,5 +13,5 @@ mod workload;
 
 pub use check::{Breach, Findings};
 pub use faults::Fault;
-pub use system::Setup;
+pub use system::{Setup, Wire};
 pub use trial::Verdict;

@@ -22,6 +22,8 @@ pub struct Lane {
     pub max_state: usize,
     /// The offset after the partition's last message, when work on it began.
     pub first_end: i64,
+    /// Which of the consumer's publishers serves it.
+    pub publisher: usize,
     /// The next offset to store.
     pub stored: SharedOffset,
     /// The next offset to publish.

@@ -164,7 +164,8 @@ impl Supervisor<'_> {
         let cold: Vec<_> = owned.difference(&memory.warm).copied().collect();
         memory.warm = owned;
         memory.notes.iter_mut().for_each(|notes| notes.get_mut().forget_witness_rows());
-        let board = Board::new(Schedule::new(&recovered.lanes, &memory.habits, self.connections));
+        let schedule = Schedule::new(&recovered.lanes, &memory.habits, self.connections);
+        let board = Board::new(schedule, recovered.publishers.len());
         let result = std::thread::scope(|scope| {
             if !cold.is_empty() {
                 scope.spawn(|| {
@@ -205,7 +206,7 @@ impl Supervisor<'_> {
 
     fn run_pipeline<'a>(
         &self,
-        Recovered { lanes, publisher, stopped }: &'a Recovered,
+        Recovered { lanes, publishers, stopped }: &'a Recovered,
         board: &Board<'a>,
         Memory { filter, notes, left_out, .. }: &Memory,
         interrupt: &Interrupt,
@@ -228,7 +229,7 @@ impl Supervisor<'_> {
             kafka,
             worker: Worker { owner, postgres, sources, notes, board, doorbells, metrics },
             connections,
-            publishing: Publishing { publisher, board, filter, metrics },
+            publishing: Publishing { publishers, board, filter, metrics },
             monitor: Monitor {
                 owner,
                 db: self.chores_db,

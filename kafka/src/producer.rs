@@ -1,13 +1,10 @@
 //! Sends messages and reports when Kafka has them.
 
-use std::future::poll_fn;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::task::Poll;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use futures_util::task::AtomicWaker;
 use hookgate_core::envelope::Envelope;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -17,16 +14,26 @@ use rdkafka::{ClientConfig, TopicPartitionList};
 use tokio::sync::Notify;
 
 use crate::native::Reports;
+use crate::pool::InFlight;
+use crate::receipt::{Receipt, Ticket};
 use crate::worker::Worker;
-use crate::{Logged, Topic, Topics, native};
+use crate::{Logged, Spreads, Topic, Topics, native};
 
 #[derive(Default)]
-pub struct Headers(Option<OwnedHeaders>);
+pub struct Headers {
+    list: Option<OwnedHeaders>,
+    bytes: usize,
+}
 
 impl Headers {
     pub fn put(&mut self, key: &str, value: &[u8]) {
-        let headers = self.0.take().unwrap_or_else(|| OwnedHeaders::new_with_capacity(16));
-        self.0 = Some(headers.insert(Header { key, value: Some(value) }));
+        let list = self.list.take().unwrap_or_else(|| OwnedHeaders::new_with_capacity(16));
+        self.list = Some(list.insert(Header { key, value: Some(value) }));
+        self.bytes += key.len() + value.len();
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
     }
 }
 
@@ -41,52 +48,16 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     /// An event, for its source's raw topic.
-    pub fn raw(topics: &'a Topics, envelope: &'a Envelope<'_>, body: &'a [u8]) -> Self {
+    pub fn raw(
+        topics: &'a Topics,
+        spreads: &Spreads,
+        envelope: &'a Envelope<'_>,
+        body: &'a [u8],
+    ) -> Self {
         let mut headers = Headers::default();
         envelope.write_headers(&topics.source, |name, value| headers.put(name, value));
-        let key = envelope.key();
-        let partition = native::partition_of(key.as_bytes(), topics.partitions);
-        Self { topic: topics.name(Topic::Raw), partition, key, value: Some(body), headers }
-    }
-}
-
-/// Tracks the messages that were sent with it.
-#[derive(Default)]
-pub struct Receipt(Arc<Outstanding>);
-
-#[derive(Default)]
-struct Outstanding {
-    count: AtomicUsize,
-    error: OnceLock<Box<KafkaError>>,
-    waker: AtomicWaker,
-}
-
-impl Outstanding {
-    fn settle(&self, error: Option<&KafkaError>) {
-        if let Some(error) = error {
-            self.error.get_or_init(|| Box::new(error.clone()));
-        }
-        if self.count.fetch_sub(1, Ordering::AcqRel) == 1 || error.is_some() {
-            self.waker.wake();
-        }
-    }
-}
-
-impl Receipt {
-    /// Ends when Kafka has confirmed every message, or at the first that fails. A message that
-    /// fails, or is not waited for, may be stored all the same.
-    pub async fn confirmed(self) -> KafkaResult<()> {
-        poll_fn(|context| {
-            self.0.waker.register(context.waker());
-            // The count first: an error is recorded before its message stops counting.
-            let outstanding = self.0.count.load(Ordering::Acquire);
-            match self.0.error.get() {
-                Some(error) => Poll::Ready(Err(KafkaError::clone(error))),
-                None if outstanding == 0 => Poll::Ready(Ok(())),
-                None => Poll::Pending,
-            }
-        })
-        .await
+        let (topic, key) = (topics.name(Topic::Raw), envelope.key());
+        Self { topic, partition: spreads.partition_of(topic, key), key, value: Some(body), headers }
     }
 }
 
@@ -96,13 +67,13 @@ struct Deliveries {
 }
 
 impl ProducerContext for Logged<Deliveries> {
-    type DeliveryOpaque = Arc<Outstanding>;
+    type DeliveryOpaque = Box<(Ticket, Option<Arc<InFlight>>)>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, outstanding: Arc<Outstanding>) {
+    fn delivery(&self, result: &DeliveryResult<'_>, sent: Self::DeliveryOpaque) {
         if result.is_ok() {
             self.0.progress.store(true, Ordering::Relaxed);
         }
-        outstanding.settle(result.as_ref().err().map(|(error, _)| error));
+        sent.0.settle(result.as_ref().err().map(|(error, _)| error));
     }
 }
 
@@ -154,7 +125,10 @@ impl Producer {
 
     /// No receipt ends until someone answers `arrived` with `serve_reports`. Doing that on the
     /// threads that wait for receipts saves a wake-up for every batch.
-    pub fn served_by_caller(settings: &ClientConfig, arrived: Arc<Notify>) -> KafkaResult<Self> {
+    pub(crate) fn served_by_caller(
+        settings: &ClientConfig,
+        arrived: Arc<Notify>,
+    ) -> KafkaResult<Self> {
         let client: BaseProducer<_> = settings.create_with_context(Logged::default())?;
         let reports = Reports::watch(client.client(), arrived);
         Ok(Self {
@@ -164,7 +138,7 @@ impl Producer {
         })
     }
 
-    pub fn serve_reports(&self) {
+    pub(crate) fn serve_reports(&self) {
         self.inner.serve_reports();
     }
 
@@ -178,12 +152,21 @@ impl Producer {
 
     /// Queues a copy of the message, without waiting. A full queue fails the receipt.
     pub fn send(&self, message: Message<'_>, receipt: &Receipt) {
+        self.send_with(message, receipt.ticket(), None);
+    }
+
+    /// `batch` is held until the message is confirmed or has failed.
+    pub(crate) fn send_with(
+        &self,
+        message: Message<'_>,
+        ticket: Ticket,
+        batch: Option<Arc<InFlight>>,
+    ) {
         let Message { topic, partition, key, value, headers } = message;
-        receipt.0.count.fetch_add(1, Ordering::AcqRel);
-        let mut record = BaseRecord::with_opaque_to(topic, receipt.0.clone());
-        (record.payload, record.headers) = (value, headers.0);
-        if let Err((error, _)) = self.inner.client.send(record.key(key).partition(partition)) {
-            receipt.0.settle(Some(&error));
+        let mut record = BaseRecord::with_opaque_to(topic, Box::new((ticket, batch)));
+        (record.payload, record.headers) = (value, headers.list);
+        if let Err((error, record)) = self.inner.client.send(record.key(key).partition(partition)) {
+            record.delivery_opaque.0.settle(Some(&error));
         }
     }
 
@@ -213,11 +196,6 @@ impl Producer {
         self.inner.client.commit_transaction(timeout)
     }
 
-    /// Waits for every queued message to be confirmed or to fail.
-    pub fn flush(&self, timeout: Duration) -> KafkaResult<()> {
-        self.inner.client.flush(timeout)
-    }
-
     /// librdkafka can wait for ever here, whatever the timeout, once the group's coordinator has
     /// died. So another thread does the waiting, and is left behind with the client if need be.
     fn send_offsets(
@@ -237,17 +215,21 @@ impl Producer {
     }
 
     /// Whether Kafka has confirmed a message since the last call.
-    pub fn take_progress(&self) -> bool {
+    pub(crate) fn take_progress(&self) -> bool {
         self.inner.client.context().0.progress.swap(false, Ordering::Relaxed)
     }
 
     /// Why this producer can never send again, if that is so.
-    pub fn fatal_error(&self) -> Option<String> {
+    pub(crate) fn fatal_error(&self) -> Option<String> {
         self.inner.client.client().fatal_error().map(|(_, reason)| reason)
     }
 
     /// Each topic's ID; `None` for a missing topic.
-    pub fn topic_ids(&self, names: &[&str], timeout: Duration) -> KafkaResult<Vec<Option<String>>> {
+    pub(crate) fn topic_ids(
+        &self,
+        names: &[&str],
+        timeout: Duration,
+    ) -> KafkaResult<Vec<Option<String>>> {
         native::topic_ids(self.inner.client.client(), names, timeout)
     }
 }

@@ -10,7 +10,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::{Metadata, MetadataTopic};
 
 use crate::diagnosis::diagnose;
-use crate::{Kafka, Logged, SetupError, Topic, Topics};
+use crate::{Kafka, Logged, NEW_PARTITIONS, PartitionCounts, SetupError, Spreads, Topic, Topics};
 
 const REACH_TIMEOUT: Duration = Duration::from_secs(3);
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -18,7 +18,7 @@ pub const REPLICAS: usize = 3;
 pub const MIN_IN_SYNC: usize = 2;
 
 /// Safe to run from several processes at once. It blocks its thread while it fetches metadata.
-pub async fn ensure_topics(kafka: &Kafka) -> Result<(), SetupError> {
+pub async fn ensure_topics(kafka: &Kafka) -> Result<Spreads, SetupError> {
     let cluster = Cluster::new(kafka, false)?;
     let mut metadata = cluster.metadata()?;
     cluster.check_broker(&metadata).await?;
@@ -30,7 +30,8 @@ pub async fn ensure_topics(kafka: &Kafka) -> Result<(), SetupError> {
         tokio::time::sleep(Duration::from_millis(100)).await;
         metadata = cluster.metadata()?;
     }
-    cluster.check_topics(&metadata).await
+    cluster.check_topics(&metadata).await?;
+    Ok(Spreads::new(kafka, &PartitionCounts::new(&metadata)))
 }
 
 /// Judges as `ensure_topics` does, and changes nothing. Returns the topics that it would create.
@@ -75,19 +76,21 @@ impl<'a> Cluster<'a> {
         let settings: Vec<_> =
             self.wanted().map(|(topics, topic)| topics.settings(topic)).collect();
         let (mut new_topics, mut new_partitions) = (Vec::new(), Vec::new());
+        let counts = PartitionCounts::new(metadata);
         for ((topics, topic), settings) in self.wanted().zip(&settings) {
             let name = topics.name(topic);
-            let count = |name| find(metadata, name).map(|found| found.partitions().len() as i32);
-            let partitions = count(topics.name(Topic::Raw)).unwrap_or(topics.partitions);
-            if partitions < topics.partitions {
+            let spread = counts.spread(topics).unwrap_or(NEW_PARTITIONS);
+            if let Some(partitions) = counts.of(topics, Topic::Raw).filter(|count| *count < spread)
+            {
                 return Err(SetupError::Refused(format!(
-                    "topic {name} has {partitions} partitions, and the config asks for {}. Set \
+                    "topic {name} has {partitions} partitions, and its source needs {spread}. Set \
                      sources.{}.partitions = {partitions}, or add partitions to the topic \
                      yourself, which moves records between partitions",
-                    topics.partitions, topics.source
+                    topics.source
                 )));
             }
-            match count(name) {
+            let partitions = counts.served(topics).unwrap_or(spread);
+            match counts.of(topics, topic) {
                 None => {
                     // -1 is the cluster's default, which is right even while a broker is down.
                     let replicas = if replicated { REPLICAS as i32 } else { -1 };
@@ -98,8 +101,7 @@ impl<'a> Cluster<'a> {
                         .extend(replicated.then_some(("min.insync.replicas", &min_in_sync[..])));
                     new_topics.push(new);
                 }
-                // An event is published to the partition that it came from.
-                Some(count) if count < partitions => {
+                Some(count) if count < partitions && topic != Topic::Raw => {
                     new_partitions.push(NewPartitions::new(name, partitions as usize));
                 }
                 Some(_) => {}

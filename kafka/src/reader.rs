@@ -9,7 +9,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::{BorrowedMessage, Message};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use crate::{Kafka, Logged, Partition, native};
+use crate::{Kafka, Logged, Partition, PartitionCounts, Spreads, native};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// librdkafka's work on a list of partitions grows with the square of its length.
@@ -35,13 +35,19 @@ impl Reader {
         Self::new(&kafka.consumer())
     }
 
-    /// As `committed`, and `poll` reports each partition's end as `KafkaError::PartitionEOF`.
-    pub fn committed_to_the_end(kafka: &Kafka) -> KafkaResult<Self> {
-        Self::new(kafka.consumer().set("enable.partition.eof", "true"))
+    /// As `committed`, and it fetches only once all that it has fetched is polled.
+    pub fn paced(kafka: &Kafka) -> KafkaResult<Self> {
+        Self::new(&kafka.paced_consumer())
     }
 
-    /// As `committed_to_the_end`, for someone who waits: it connects without being asked a
-    /// question first, and can jump to another offset at once.
+    /// As `committed`, for the compressed topics. `poll` reports each partition's end as
+    /// `KafkaError::PartitionEOF`.
+    pub fn committed_to_the_end(kafka: &Kafka) -> KafkaResult<Self> {
+        Self::new(kafka.inflating_consumer().set("enable.partition.eof", "true"))
+    }
+
+    /// As `committed`, for someone who waits: it connects without being asked a question first,
+    /// reports each partition's end, and can jump to another offset at once.
     pub fn for_lookups(kafka: &Kafka) -> KafkaResult<Self> {
         let mut settings = kafka.consumer();
         settings.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "5");
@@ -65,14 +71,15 @@ impl Reader {
         native::topic_ids(self.0.client(), names, TIMEOUT)
     }
 
-    pub fn has_partitions(&self, partitions: &[Partition]) -> KafkaResult<bool> {
-        let metadata = self.0.fetch_metadata(None, TIMEOUT)?;
-        let counts: HashMap<_, _> = metadata
-            .topics()
-            .iter()
-            .map(|topic| (topic.name(), topic.partitions().len() as i32))
-            .collect();
-        Ok(partitions.iter().all(|(topic, partition)| counts.get(&topic[..]) > Some(partition)))
+    pub fn partition_counts(&self) -> KafkaResult<PartitionCounts> {
+        Ok(PartitionCounts::new(&self.0.fetch_metadata(None, TIMEOUT)?))
+    }
+
+    /// It asks Kafka only if a source sets no count.
+    pub fn spreads(&self, kafka: &Kafka) -> KafkaResult<Spreads> {
+        let is_set = kafka.topics.iter().all(|topics| topics.partitions.is_some());
+        let counts = if is_set { PartitionCounts::default() } else { self.partition_counts()? };
+        Ok(Spreads::new(kafka, &counts))
     }
 
     pub fn bounds(&self, partitions: &[Partition]) -> KafkaResult<Vec<Bounds>> {

@@ -160,30 +160,60 @@ impl Kafka {
         client
     }
 
-    /// For the edge. It queues at most `queue_bytes`.
+    /// For the raw topics. It queues at most `queue_bytes`.
     pub fn idempotent_producer(&self, queue_bytes: usize) -> ClientConfig {
+        self.raw_producer(queue_bytes, "0")
+    }
+
+    /// The same, but it gives a batch a moment to arrive whole.
+    pub(crate) fn lingering_producer(&self, queue_bytes: usize) -> ClientConfig {
+        self.raw_producer(queue_bytes, "1")
+    }
+
+    /// It does not compress: the consumer's memory is bounded by the bytes that it fetches.
+    fn raw_producer(&self, queue_bytes: usize, linger_ms: &str) -> ClientConfig {
         let queue_kib = queue_bytes.div_ceil(1024).to_string();
-        // Longer than senders wait, since one expired message stalls every partition.
         self.producer(&[
+            // Longer than senders wait, since one expired message stalls every partition.
             ("message.timeout.ms", "30000"),
             ("queue.buffering.max.kbytes", &queue_kib),
+            ("linger.ms", linger_ms),
+            ("partitioner", "murmur2_random"),
         ])
     }
 
     pub fn transactional_producer(&self, id: &str) -> ClientConfig {
         // The back-off applies when a transaction starts before the last one's markers are written.
-        let mut client =
-            self.producer(&[("transaction.timeout.ms", "20000"), ("retry.backoff.ms", "5")]);
+        let mut client = self.producer(&[
+            ("transaction.timeout.ms", "20000"),
+            ("retry.backoff.ms", "5"),
+            ("compression.type", "lz4"),
+        ]);
         client.set("transactional.id", id);
         client
     }
 
     pub fn consumer(&self) -> ClientConfig {
+        self.tuned_consumer(&[])
+    }
+
+    /// It fetches nothing more until all that it has fetched is polled.
+    pub(crate) fn paced_consumer(&self) -> ClientConfig {
+        self.tuned_consumer(&[("queued.min.messages", "1")])
+    }
+
+    /// It fetches little at a time, since all of a fetch is inflated at once, up to 255 times.
+    pub(crate) fn inflating_consumer(&self) -> ClientConfig {
+        // librdkafka wants the first to be at least the second. A larger message is still read.
+        self.tuned_consumer(&[("fetch.max.bytes", "262144"), ("message.max.bytes", "262144")])
+    }
+
+    fn tuned_consumer(&self, tuned: &[(&str, &str)]) -> ClientConfig {
         // A newly assigned partition waits behind an idle fetch, so that should be short. But
         // librdkafka's work on each grows with the square of the number of topics.
         let wait_ms = (self.topics.len() / 2).clamp(100, 500).to_string();
         let mut client =
-            self.client(&[TUNED_CONSUMER, &[("fetch.wait.max.ms", &wait_ms)]].concat());
+            self.client(&[TUNED_CONSUMER, &[("fetch.wait.max.ms", &wait_ms)], tuned].concat());
         client.set("group.id", &self.prefix);
         client
     }

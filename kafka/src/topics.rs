@@ -36,8 +36,8 @@ impl Topic {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Topics {
     pub source: String,
-    /// The configured count, over which keys are spread.
-    pub partitions: i32,
+    /// As configured. `Spreads` has the count that is in force.
+    pub partitions: Option<i32>,
     pub max_body: usize,
     names: [String; 4],
     retention: Duration,

@@ -111,7 +111,7 @@ impl Instance {
     async fn run(&self, stop: &Shutdown) -> Result<()> {
         while !stop.is_requested() {
             match ensure_topics(&self.kafka).await {
-                Ok(()) => return Ok(self.consumer.run(stop.requested()).await?),
+                Ok(_) => return Ok(self.consumer.run(stop.requested()).await?),
                 Err(error @ SetupError::Unavailable(_)) => tracing::warn!("waiting: {error}"),
                 Err(error) => return Err(error.into()),
             }

@@ -3,7 +3,9 @@
 use std::process::ExitCode;
 
 use hookgate_core::config::Config;
-use hookgate_kafka::{Kafka, MIN_IN_SYNC, REPLICAS, Resource, Role, Topic, ensure_topics};
+use hookgate_kafka::{
+    Kafka, MIN_IN_SYNC, NEW_PARTITIONS, REPLICAS, Resource, Role, Topic, ensure_topics,
+};
 use hookgate_store::{Postgres, migrate, migration_script};
 
 use crate::config_file::ConfigFile;
@@ -56,7 +58,7 @@ fn topics(kafka: &Kafka) -> String {
                 "kafka-topics.sh {CONNECTION} --create --if-not-exists \\\n  --topic {} --partitions {} \
                  --replication-factor {REPLICAS} --config min.insync.replicas={MIN_IN_SYNC}",
                 topics.name(topic),
-                topics.partitions
+                topics.partitions.unwrap_or(NEW_PARTITIONS)
             );
             for (key, value) in topics.settings(topic) {
                 script += &format!(" \\\n  --config {key}={value}");

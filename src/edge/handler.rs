@@ -172,11 +172,12 @@ impl Edge {
     }
 
     fn produce(&self, route: &Route, events: &[Event<'_>]) -> Option<Receipt> {
-        self.link.with_producer(|producer| {
+        self.link.with_pool(|pool, spreads| {
             let receipt = Receipt::default();
-            events.iter().for_each(|event| {
-                producer.send(Message::raw(&route.topics, &event.envelope, &event.body), &receipt)
-            });
+            let messages = events
+                .iter()
+                .map(|event| Message::raw(&route.topics, spreads, &event.envelope, &event.body));
+            pool.send(messages, &receipt);
             receipt
         })
     }

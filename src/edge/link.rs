@@ -1,12 +1,12 @@
-//! Keeps a working producer: connects when Kafka comes up, and replaces one that has failed for
-//! good or whose topics were recreated.
+//! Keeps a working pool of producers: connects when Kafka comes up, and replaces the pool if one of
+//! them has failed for good or its topics were recreated.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use hookgate_core::throttle::Throttle;
-use hookgate_kafka::{Kafka, Producer, SetupError, ensure_topics};
+use hookgate_kafka::{Kafka, Pool, SetupError, Spreads, ensure_topics};
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
@@ -35,10 +35,11 @@ struct State {
     session: Option<Arc<Session>>,
 }
 
-/// A producer that has reached its topics.
+/// A pool that has reached its topics.
 pub struct Session {
     kafka: Arc<Kafka>,
-    producer: Producer,
+    pool: Pool,
+    spreads: Spreads,
     topic_ids: Vec<Option<String>>,
 }
 
@@ -58,15 +59,15 @@ impl Link {
     }
 
     /// `None` while Kafka is down.
-    pub fn with_producer<T>(&self, send: impl FnOnce(&Producer) -> T) -> Option<T> {
-        self.state.read().session.as_ref().map(|session| send(&session.producer))
+    pub fn with_pool<T>(&self, send: impl FnOnce(&Pool, &Spreads) -> T) -> Option<T> {
+        self.state.read().session.as_ref().map(|session| send(&session.pool, &session.spreads))
     }
 
     /// Every HTTP worker runs this, and whichever is woken settles the receipts.
     pub async fn serve_reports(self: Arc<Self>) {
         loop {
             self.reported.notified().await;
-            self.with_producer(Producer::serve_reports);
+            self.with_pool(|pool, _| pool.serve_reports());
         }
     }
 
@@ -83,7 +84,7 @@ impl Link {
         Ok(async { refusal.await.expect("the thread ends only with a refusal") })
     }
 
-    /// Connects with new settings, beside the producer that serves. `None` if they are not new, so
+    /// Connects with new settings, beside the pool that serves. `None` if they are not new, so
     /// that secrets can be rotated while Kafka is down.
     pub async fn prepare(&self, kafka: Kafka) -> Result<Option<Session>, SetupError> {
         if *self.state.read().kafka == kafka {
@@ -95,14 +96,14 @@ impl Link {
         tokio::task::spawn_blocking(open).await.expect("opening does not panic").map(Some)
     }
 
-    /// The old producer still delivers what it has been given.
+    /// The old pool still delivers what it has been given.
     pub fn switch_to(&self, session: Session) {
         let new = State { kafka: session.kafka.clone(), session: Some(Arc::new(session)) };
         let mut state = self.state.write();
         self.metrics.kafka_up.set(1);
         self.reported.notify_one();
         if let Some(old) = std::mem::replace(&mut *state, new).session {
-            std::thread::spawn(move || old.producer.flush(RETIREMENT));
+            std::thread::spawn(move || old.pool.flush(RETIREMENT));
         }
     }
 
@@ -153,18 +154,18 @@ impl Link {
         }
     }
 
-    /// Returns why the producer is of no more use, or `None` once a reload has replaced it.
-    fn watch(&self, Session { kafka, producer, topic_ids }: &Session) -> Option<String> {
+    /// Returns why the pool is of no more use, or `None` once a reload has replaced it.
+    fn watch(&self, Session { kafka, pool, topic_ids, .. }: &Session) -> Option<String> {
         let mut heard = Instant::now();
         while self.uses(kafka) {
             std::thread::sleep(PROBE_EVERY);
-            if let Some(cause) = producer.fatal_error() {
+            if let Some(cause) = pool.fatal_error() {
                 return Some(cause);
             }
-            match producer.topic_ids(&kafka.raw_topics(), PROBE_TIMEOUT) {
+            match pool.topic_ids(&kafka.raw_topics(), PROBE_TIMEOUT) {
                 Ok(ids) if ids == *topic_ids => heard = Instant::now(),
                 Ok(_) => return Some("a raw topic was deleted".into()),
-                Err(_) if producer.take_progress() => heard = Instant::now(),
+                Err(_) if pool.take_progress() => heard = Instant::now(),
                 Err(error) if heard.elapsed() > SILENCE => return Some(error.to_string()),
                 Err(_) => {}
             }
@@ -181,10 +182,9 @@ impl Session {
         reported: Arc<Notify>,
         runtime: &Handle,
     ) -> Result<Self, SetupError> {
-        runtime.block_on(ensure_topics(&kafka))?;
-        let producer =
-            Producer::served_by_caller(&kafka.idempotent_producer(queue_bytes), reported)?;
-        let topic_ids = producer.topic_ids(&kafka.raw_topics(), PROBE_TIMEOUT)?;
-        Ok(Self { kafka, producer, topic_ids })
+        let spreads = runtime.block_on(ensure_topics(&kafka))?;
+        let pool = Pool::new(&kafka, queue_bytes, &reported)?;
+        let topic_ids = pool.topic_ids(&kafka.raw_topics(), PROBE_TIMEOUT)?;
+        Ok(Self { kafka, pool, spreads, topic_ids })
     }
 }

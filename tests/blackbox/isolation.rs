@@ -304,7 +304,9 @@ fn a_source_whose_topic_refuses_an_event_waits_alone() {
     let rig = with_neighbour("", "");
     let (edge, consumer) = (rig.edge(), rig.consumer());
     rig.topics.configure("crm.events", "max.message.bytes", "2000");
-    edge.deliver([Event::update("a", 1).with("/padding", "x".repeat(5000)), Event::update("a", 2)]);
+    // Random, since Kafka measures it compressed.
+    let padding: String = std::iter::repeat_with(fastrand::alphanumeric).take(5000).collect();
+    edge.deliver([Event::update("a", 1).with("/padding", padding), Event::update("a", 2)]);
     eventually(&Value::from("paused"), || stall_of_crm(&rig)["cause"].clone());
     healthy_gets_through(&rig, &edge, 1);
 

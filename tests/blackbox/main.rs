@@ -20,6 +20,8 @@ mod monitoring;
 mod order;
 mod outages;
 mod overload;
+mod partitions;
+mod pools;
 mod providers;
 mod providers_cases;
 mod providers_commands;

@@ -1,6 +1,7 @@
 //! Large bodies and large records stay within the consumer's memory, and take turns.
 //!
-//! Without optimisation the inputs are smaller. `cargo test --release` runs them whole.
+//! Without optimisation the inputs are smaller. `cargo test --release` runs them whole. The rig
+//! checks each consumer's memory when it ends.
 
 use serde_json::{Map, Value};
 
@@ -9,7 +10,6 @@ use crate::rig::{Event, Rig, Server, wait_until};
 
 const PARTIAL: &str =
     "max_body = '25MiB'\n[[sources.crm.rules]]\non = ['*.patched']\npayload = 'partial'";
-const MAX_MIB: u64 = 256;
 
 fn scaled(count: usize) -> usize {
     if cfg!(debug_assertions) { count / 4 } else { count }
@@ -20,13 +20,7 @@ fn patch(record: usize, version: usize) -> Event {
 }
 
 #[track_caller]
-fn has_stayed_in_bounds(rig: &Rig, consumer: &Server) {
-    let status =
-        std::fs::read_to_string(format!("/proc/{}/status", consumer.process.pid())).unwrap();
-    let peak_kib: u64 =
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    println!("the consumer's peak was {} MiB", peak_kib >> 10);
-    assert!(peak_kib >> 10 < MAX_MIB);
+fn has_gone_smoothly(rig: &Rig, consumer: &Server) {
     assert_eq!(consumer.metric("consumer_recoveries_total"), 0.0);
     assert!(rig.rows("select reason from hookgate.dead_letters").is_empty());
 }
@@ -48,7 +42,7 @@ fn small_changes_to_a_record_of_many_fields_are_stored() {
     let changed = "select version, count(*), count(*) filter (where value = 'changed')
                    from hookgate.records, jsonb_each_text(state) group by 1";
     assert_eq!(rig.rows(changed), ["4000 50003 4000"]);
-    has_stayed_in_bounds(&rig, &consumer);
+    has_gone_smoothly(&rig, &consumer);
 }
 
 #[test]
@@ -60,7 +54,7 @@ fn a_backlog_of_small_changes_to_many_large_records_loads_few_at_a_time() {
             .map(|n| Event::update(&n.to_string(), 1).with("/data/text", "x".repeat(200_000))),
     );
     rig.settle("crm");
-    has_stayed_in_bounds(&rig, &consumer);
+    has_gone_smoothly(&rig, &consumer);
     consumer.stop();
 
     edge.deliver((0..count).map(|n| patch(n, 2)));
@@ -68,7 +62,7 @@ fn a_backlog_of_small_changes_to_many_large_records_loads_few_at_a_time() {
     rig.settle("crm");
     let whole = "select count(*) from hookgate.records where version = 2 and length(state->>'text') = 200000";
     assert_eq!(rig.rows(whole), [count.to_string()]);
-    has_stayed_in_bounds(&rig, &consumer);
+    has_gone_smoothly(&rig, &consumer);
 }
 
 #[test]
@@ -88,5 +82,5 @@ fn a_backlog_of_huge_bodies_takes_turns() {
     rig.settle("crm");
     let sizes = "select count(*), sum(version) from hookgate.records where length(state->>'text') = 24 << 20";
     assert_eq!(rig.rows(sizes), [format!("{count} {}", count + 1)]);
-    has_stayed_in_bounds(&rig, &consumer);
+    has_gone_smoothly(&rig, &consumer);
 }

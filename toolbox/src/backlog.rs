@@ -15,9 +15,11 @@ pub fn length(spans: &[Span]) -> i64 {
 impl Toolbox {
     /// All that the raw topics hold now: each partition of the first source, then of the next.
     pub(crate) fn raw_spans(&self, sources: &[&SourceConfig]) -> Result<Vec<Span>> {
+        let spreads = self.spreads()?;
         let partitions =
-            |source: &&SourceConfig| messages::partitions(self.topics(source), Topic::Raw);
-        messages::spans(&self.reader, &sources.iter().flat_map(partitions).collect::<Vec<_>>())
+            |source: &&SourceConfig| messages::partitions(self.topics(source), spreads, Topic::Raw);
+        let partitions = sources.iter().map(partitions).collect::<Result<Vec<_>>>()?;
+        messages::spans(&self.reader, &partitions.concat())
     }
 
     /// What remains of these sources' `raw_spans` after all that is both stored and published.
@@ -30,8 +32,9 @@ impl Toolbox {
         let partitions: Vec<Partition> = spans.iter().map(|(at, _)| at.clone()).collect();
         let published = self.reader.glance_at_group(&self.kafka.prefix, &partitions);
         let published = published.context("cannot read the group's offsets")?;
-        let keys = sources.iter().flat_map(|source| {
-            (0..source.partitions).map(|partition| (source.name.clone(), partition))
+        let by_source = sources.iter().zip(partitions.chunk_by(|a, b| a.0 == b.0));
+        let keys = by_source.flat_map(|(source, partitions)| {
+            partitions.iter().map(|(_, partition)| (source.name.clone(), *partition))
         });
         for (((_, span), published), key) in spans.iter_mut().zip(published).zip(keys) {
             let applied = published.min(stored.get(&key).copied()).unwrap_or(0);

@@ -22,9 +22,11 @@ pub mod tail;
 pub mod trace;
 pub mod waiting;
 
+use std::sync::OnceLock;
+
 use anyhow::{Result, ensure};
 use hookgate_core::config::{Config, SourceConfig};
-use hookgate_kafka::{Kafka, Reader, Topics};
+use hookgate_kafka::{Kafka, Reader, Spreads, Topics};
 use hookgate_store::{Db, Postgres, is_current};
 use jiff::Timestamp;
 pub use outbox::RunOptions;
@@ -35,6 +37,8 @@ pub struct Toolbox {
     db: Db,
     kafka: Kafka,
     reader: Reader,
+    /// Asked for when first needed, since some queries work without Kafka.
+    spreads: OnceLock<Spreads>,
 }
 
 impl Toolbox {
@@ -48,7 +52,15 @@ impl Toolbox {
             "this database lacks hookgate's tables, or has those of an older version; start a \
              consumer of this version or run `hookgate migrate`"
         );
-        Ok(Self { config, db, kafka, reader })
+        Ok(Self { config, db, kafka, reader, spreads: OnceLock::new() })
+    }
+
+    fn spreads(&self) -> Result<&Spreads> {
+        if let Some(spreads) = self.spreads.get() {
+            return Ok(spreads);
+        }
+        let spreads = messages::spreads(&self.reader, &self.kafka)?;
+        Ok(self.spreads.get_or_init(|| spreads))
     }
 
     fn topics(&self, source: &SourceConfig) -> &Topics {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use hookgate_core::envelope::{Envelope, Outcome, header};
-use hookgate_kafka::{Partition, Reader, Scan, Span, Topic, Topics, headers_of};
+use hookgate_kafka::{Kafka, Partition, Reader, Scan, Span, Spreads, Topic, Topics, headers_of};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
@@ -43,8 +43,14 @@ pub fn header_of<'a>(message: &'a BorrowedMessage<'_>, wanted: &str) -> Option<&
     headers_of(message).find(|(name, _)| *name == wanted).map(|(_, value)| value)
 }
 
-pub fn partitions(topics: &Topics, topic: Topic) -> Vec<Partition> {
-    (0..topics.partitions).map(|partition| (topics.name(topic).to_owned(), partition)).collect()
+pub fn partitions(topics: &Topics, spreads: &Spreads, topic: Topic) -> Result<Vec<Partition>> {
+    let name = topics.name(topic);
+    let count = spreads.of(topics).with_context(|| format!("Kafka has no topic {name}"))?;
+    Ok((0..count).map(|partition| (name.to_owned(), partition)).collect())
+}
+
+pub fn spreads(reader: &Reader, kafka: &Kafka) -> Result<Spreads> {
+    reader.spreads(kafka).context("Kafka does not say what its topics hold")
 }
 
 /// All that the partitions hold now.

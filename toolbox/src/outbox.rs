@@ -125,7 +125,8 @@ impl<'a> Outbox<'a> {
             let is_known = known.is_some();
             self.report.count(if is_known { "already_done" } else { "sent" }, 1);
             if let Some(producer) = self.producer.as_ref().filter(|_| !is_known) {
-                producer.send(Message::raw(self.topics, envelope, body), &self.in_flight);
+                let message = Message::raw(self.topics, self.toolbox.spreads()?, envelope, body);
+                producer.send(message, &self.in_flight);
             }
         }
         self.bytes = 0;

@@ -45,7 +45,7 @@ impl Toolbox {
 
         // `.events` has each event once. It is read to its end, since an event may be published long
         // after it was received.
-        let partitions = messages::partitions(self.topics(source), Topic::Events);
+        let partitions = messages::partitions(self.topics(source), self.spreads()?, Topic::Events)?;
         let spans =
             messages::spans_since(&self.reader, &partitions, received_us.start - CLOCK_SKEW_US)?;
 

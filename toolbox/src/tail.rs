@@ -44,8 +44,9 @@ impl Tail {
         let reader = Reader::committed(&kafka)?;
         let is_wanted = |name: &String| sources.iter().any(|source| source.name == *name);
         let topics = || kafka.topics.iter().filter(|topics| is_wanted(&topics.source));
-        let partitions: Vec<_> =
-            topics().flat_map(|topics| messages::partitions(topics, Topic::Raw)).collect();
+        let spreads = messages::spreads(&reader, &kafka)?;
+        let partitions = topics().map(|topics| messages::partitions(topics, &spreads, Topic::Raw));
+        let partitions = partitions.collect::<Result<Vec<_>>>()?.concat();
         let spans = match since_us {
             Some(since_us) => messages::spans_since(&reader, &partitions, since_us)?,
             None => messages::spans(&reader, &partitions)?,

@@ -76,6 +76,12 @@ pub fn record(rng: &mut Rng, bytes: usize) -> String {
     pad(rng, text, bytes)
 }
 
+/// A new record, as `hookgate import` reads it.
+pub fn line_to_import(rng: &mut Rng) -> String {
+    let (id, fields) = (rng.u64(..), record(rng, 2300));
+    format!(r#"{{"id":"{id:x}","version":1,"state":{{{fields}"id":"{id:x}"}}}}"#)
+}
+
 /// The same for an email's delivery report.
 pub fn mail(rng: &mut Rng, bytes: usize) -> String {
     let text = members(rng, MAIL, bytes - NOTE_OVERHEAD);

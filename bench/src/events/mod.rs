@@ -5,6 +5,7 @@
 
 pub mod filler;
 mod related;
+mod stripe;
 
 use std::io::Write;
 use std::ops::Range;
@@ -22,6 +23,7 @@ use sha2::{Digest, Sha256};
 
 pub const SECRET: &str = "benchmark-secret";
 pub const SENDGRID_SOURCE: &str = "sendgrid";
+pub const STRIPE_SOURCE: &str = "stripe";
 /// From here on, versions have ten digits and all bodies of a shape have the same length.
 pub const FIRST_NUMBER: u64 = 1_000_000_000;
 /// A duplicate repeats one of this many deliveries before it.
@@ -45,6 +47,8 @@ pub enum Mix {
     /// New records that refer to each other, as `Events::shuffle` deals them.
     Related,
     SendGridBatch,
+    /// New invoices, as Stripe sends and signs them.
+    Stripe,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -59,6 +63,7 @@ impl Shape {
     pub fn source_names(&self) -> Vec<String> {
         match self.mix {
             Mix::SendGridBatch => vec![SENDGRID_SOURCE.to_owned()],
+            Mix::Stripe => vec![STRIPE_SOURCE.to_owned()],
             _ => (0..self.sources).map(|index| format!("crm{index}")).collect(),
         }
     }
@@ -102,6 +107,7 @@ impl Events {
         events.write_tail(FIRST_NUMBER, &mut tail);
         let (opening, filler): (_, fn(&mut _, _) -> _) = match shape.mix {
             Mix::SendGridBatch => ("{", filler::mail),
+            Mix::Stripe => (STRIPE_OPENING, stripe::invoice),
             _ => (r#"{"object":"event","data":{"#, filler::record),
         };
         let mac = Hmac::<Sha256>::new_from_slice(SECRET.as_bytes())?;
@@ -180,8 +186,10 @@ impl Events {
         for part in ["POST /webhooks/", self.source(events.start), COMMON_HEADERS] {
             out.extend_from_slice(part.as_bytes());
         }
-        if self.shape.mix == Mix::SendGridBatch {
-            return self.write_batch(events, out);
+        match self.shape.mix {
+            Mix::SendGridBatch => return self.write_batch(events, out),
+            Mix::Stripe => return self.write_as_stripe(events.start, out),
+            _ => {}
         }
         write!(out, "Content-Length: {}\r\nX-Signature: ", self.shape.bytes)?;
         let signature = out.len()..out.len() + 64;
@@ -192,6 +200,19 @@ impl Events {
         self.write_body(events.start, out);
         let mac = head.hashed.clone().chain_update(&out[tail_start..]).finalize();
         Ok(hex::encode_to_slice(mac.into_bytes(), &mut out[signature])?)
+    }
+
+    /// The time is signed first, so the hashed heads are of no use here.
+    fn write_as_stripe(&self, event: u64, out: &mut Vec<u8>) -> Result<()> {
+        let mut body = Vec::with_capacity(self.shape.bytes);
+        self.write_body(event, &mut body);
+        let time = std::time::UNIX_EPOCH.elapsed()?.as_secs();
+        let mac = Hmac::<Sha256>::new_from_slice(SECRET.as_bytes())?;
+        let mac = mac.chain_update(format!("{time}.")).chain_update(&body).finalize();
+        write!(out, "Stripe-Signature: t={time},v1={}\r\n", hex::encode(mac.into_bytes()))?;
+        write!(out, "Content-Length: {}\r\n\r\n", body.len())?;
+        out.extend_from_slice(&body);
+        Ok(())
     }
 
     fn write_batch(&self, events: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
@@ -231,6 +252,10 @@ impl Events {
                 out,
                 r#""event":"delivered","sg_message_id":"rec_{record}","sg_event_id":"evt_{id}"}}"#
             ),
+            Mix::Stripe => write!(
+                out,
+                r#""id":"rec_{record}"}}}},"created":{event},"type":"invoice.updated","id":"evt_{id}"}}"#
+            ),
             Mix::Related => {
                 let parent = self.parent_id(event);
                 let event_type = format!(r#""{}.updated""#, KINDS[self.member(event).kind]);
@@ -248,6 +273,8 @@ impl Events {
     }
 }
 
+const STRIPE_OPENING: &str =
+    r#"{"object":"event","api_version":"2020-08-27","livemode":true,"data":{"object":{"#;
 const COMMON_HEADERS: &str = " HTTP/1.1\r\nHost: localhost\r\nUser-Agent: hookgate-bench\r\n\
     Accept: */*\r\nContent-Type: application/json\r\n";
 

@@ -4,10 +4,11 @@ mod database;
 mod handler;
 mod meter;
 mod peers;
+mod proxy;
 mod site;
 mod topics;
 
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -18,6 +19,7 @@ pub use handler::Handler;
 use hookgate_devstack::{KafkaOptions, PostgresOptions, Process, ScratchDir, Services, free_port};
 pub use meter::Meter;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use proxy::Proxy;
 pub use site::Site;
 use tokio::runtime::Runtime;
 pub use topics::{Gate, Offsets, Topics};
@@ -43,6 +45,8 @@ pub struct Lab<'a> {
     pub plan: &'a Plan,
     pub key: SendGridKey,
     services: Services,
+    /// Only in front of a single broker.
+    proxy: Option<Proxy>,
     hookgate: PathBuf,
     pub runtime: Runtime,
     next_number: std::cell::Cell<u64>,
@@ -74,16 +78,20 @@ impl<'a> Lab<'a> {
             |list: &[(&str, &str)]| list.iter().map(|&(k, v)| (k.into(), v.into())).collect();
         let properties = pairs(KAFKA_PROPERTIES);
         let kafka = KafkaOptions {
+            brokers: plan.brokers.get().into(),
             properties,
             heap_mib: 2048,
             quick_start: false,
             ..KafkaOptions::default()
         };
         let postgres = PostgresOptions { settings: pairs(POSTGRES_SETTINGS) };
+        let services = Services::start(scratch.path(), &kafka, &postgres)?;
+        let only_broker = services.kafka.brokers().parse::<SocketAddr>().ok();
         Ok(Self {
             plan,
             key: SendGridKey::generate()?,
-            services: Services::start(scratch.path(), &kafka, &postgres)?,
+            proxy: only_broker.map(|broker| Proxy::start(broker.port())).transpose()?,
+            services,
             hookgate,
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
             next_number: FIRST_NUMBER.into(),
@@ -96,6 +104,12 @@ impl<'a> Lab<'a> {
         self.services.kafka.brokers()
     }
 
+    /// What the contenders of a cell connect to.
+    fn brokers_in(&self, cell: &Cell) -> String {
+        let proxy = self.proxy.as_ref().filter(|_| cell.is_replicated());
+        proxy.map_or_else(|| self.brokers(), |proxy| format!("127.0.0.1:{}", proxy.port))
+    }
+
     pub fn events(&self, cell: &Cell) -> Result<Events> {
         Events::new(cell.shape, &self.key)
     }
@@ -105,8 +119,9 @@ impl<'a> Lab<'a> {
         let jvm = Duration::from_secs(self.plan.warm_up.into());
         match contender {
             _ if self.broker_is_cold.replace(false) => jvm,
-            Contender::Camel | Contender::CamelArrays | Contender::Debezium => jvm,
-            Contender::Express => jvm / 3,
+            Contender::Camel | Contender::CamelArrays => jvm,
+            Contender::Debezium | Contender::WholeJob => jvm,
+            Contender::Express | Contender::StripeSync => jvm / 3,
             _ => jvm / 15,
         }
     }
@@ -139,9 +154,10 @@ impl<'a> Lab<'a> {
         Ok(Server { process, port })
     }
 
-    fn service_pids(&self) -> Result<(u32, u32)> {
+    fn service_pids(&self) -> Result<(Vec<u32>, u32)> {
         let Services { kafka, postgres, .. } = &self.services;
-        kafka.pid(0).zip(postgres.pid()).context("Kafka or Postgres is down")
+        let brokers: Option<_> = (0..kafka.broker_count()).map(|id| kafka.pid(id)).collect();
+        brokers.zip(postgres.pid()).context("Kafka or Postgres is down")
     }
 }
 

@@ -25,6 +25,8 @@ pub fn build(contenders: impl Iterator<Item = Contender>, logs: &Path) -> Result
             Contender::Express => Some("express"),
             Contender::Camel | Contender::CamelArrays => Some("camel"),
             Contender::Debezium => Some("debezium"),
+            Contender::WholeJob => Some("java"),
+            Contender::StripeSync => Some("stripe-sync"),
             _ => None,
         })
         .collect();
@@ -46,12 +48,8 @@ pub fn edge(contender: Contender) -> Result<Command> {
         Contender::Bare => baseline(contender)?,
         Contender::Go => Command::new(dir("go").join("target/edge")),
         Contender::Camel => jvm("camel", &["peer.Edge"]),
-        Contender::Express => {
-            let mut node = Command::new("node");
-            node.arg("--max-semi-space-size=64").arg(dir("express").join("target/edge.js"));
-            node.env("NODE_ENV", "production");
-            node
-        }
+        Contender::Express => node("express", "edge.js"),
+        Contender::StripeSync => node("stripe-sync", "server.js"),
         _ => bail!("{} is no edge", contender.name()),
     })
 }
@@ -61,6 +59,7 @@ pub fn consumer(contender: Contender) -> Result<Command> {
         Contender::PerEvent => baseline(contender)?,
         Contender::Camel => jvm("camel", &["peer.Consumer", "jdbc-batch"]),
         Contender::CamelArrays => jvm("camel", &["peer.Consumer", "arrays"]),
+        Contender::WholeJob => jvm("java", &["peer.WholeJob"]),
         Contender::Debezium => {
             let files =
                 ["worker", "sink"].map(|name| dir("debezium").join(format!("{name}.properties")));
@@ -76,6 +75,13 @@ pub fn baseline(contender: Contender) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg(contender.name());
     Ok(command)
+}
+
+fn node(peer: &str, script: &str) -> Command {
+    let mut node = Command::new("node");
+    node.arg("--max-semi-space-size=64").arg(dir(peer).join("target").join(script));
+    node.env("NODE_ENV", "production");
+    node
 }
 
 fn jvm(peer: &str, arguments: &[&str]) -> Command {

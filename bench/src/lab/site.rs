@@ -12,7 +12,7 @@ use hookgate_devstack::free_port;
 use toml::{Table, Value, toml};
 
 use super::{Database, Lab, START_TIMEOUT, Server, Topics, peers};
-use crate::events::{SECRET, SENDGRID_SOURCE};
+use crate::events::{SECRET, SENDGRID_SOURCE, STRIPE_SOURCE};
 use crate::plan::{Cell, Contender};
 
 /// Kafka refuses a request that makes over 10,000 metadata records, and a source makes about 25.
@@ -24,6 +24,7 @@ pub struct Site<'a> {
     pub database: Database<'a>,
     lab: &'a Lab<'a>,
     prefix: String,
+    brokers: String,
     pub config: PathBuf,
     listen: u16,
     edge_admin: u16,
@@ -36,7 +37,7 @@ impl<'a> Site<'a> {
         Self::create_with(lab, prefix, cells, &Table::new())
     }
 
-    /// `source` holds more keys for each custom source.
+    /// `source` holds more keys for each source.
     pub fn create_with(
         lab: &'a Lab<'a>,
         prefix: &str,
@@ -46,7 +47,7 @@ impl<'a> Site<'a> {
         Self::create_each(lab, prefix, cells, |_| source.clone())
     }
 
-    /// `keys_of` gives more keys for the custom source of that name.
+    /// `keys_of` gives more keys for the source of that name.
     pub fn create_each(
         lab: &'a Lab<'a>,
         prefix: &str,
@@ -60,6 +61,7 @@ impl<'a> Site<'a> {
             database: Database::create(lab, &prefix.replace('-', "_"))?,
             lab,
             prefix: prefix.to_owned(),
+            brokers: lab.brokers_in(cells[0]),
             config: lab.scratch.path().join(format!("{prefix}.toml")),
             listen: free_port()?,
             edge_admin: free_port()?,
@@ -69,7 +71,10 @@ impl<'a> Site<'a> {
         let log = lab.scratch.path().join(format!("{prefix}-migrate.log"));
         for done in (0..sources.len()).step_by(SOURCES_PER_MIGRATION) {
             let so_far = &sources[..sources.len().min(done + SOURCES_PER_MIGRATION)];
-            fs::write(&site.config, site.config(so_far, &keys_of)?.to_string())?;
+            fs::write(
+                &site.config,
+                site.config(so_far, cells[0].partitions, &keys_of)?.to_string(),
+            )?;
             hookgate_devstack::Process::spawn(&mut site.hookgate("migrate"), &log)?
                 .succeed(START_TIMEOUT)?;
         }
@@ -123,7 +128,7 @@ impl<'a> Site<'a> {
     /// The variables that every other contender reads.
     fn configure<'c>(&self, command: &'c mut Command) -> Result<&'c mut Command> {
         Ok(command
-            .env("BROKERS", self.lab.brokers())
+            .env("BROKERS", &self.brokers)
             .env("PREFIX", &self.prefix)
             .env("SECRET", SECRET)
             .env("SENDGRID_KEY", self.lab.key.public()?)
@@ -132,20 +137,24 @@ impl<'a> Site<'a> {
             .env("PGPASSWORD", self.database.password()?))
     }
 
-    fn config(&self, sources: &[String], keys_of: impl Fn(&str) -> Table) -> Result<Table> {
+    fn config(
+        &self,
+        sources: &[String],
+        partitions: Option<u16>,
+        keys_of: impl Fn(&str) -> Table,
+    ) -> Result<Table> {
         let [listen, edge_admin, consumer_admin] =
             [self.listen, self.edge_admin, self.consumer_admin]
                 .map(|port| format!("127.0.0.1:{port}"));
-        let (brokers, prefix, url) = (self.lab.brokers(), &*self.prefix, &*self.database.url);
+        let (brokers, prefix, url) = (&*self.brokers, &*self.prefix, &*self.database.url);
         let mut config = toml! {
             edge = { listen = listen, admin = edge_admin, spool_dir = (format!("{prefix}-spool")) }
             consumer = { admin = consumer_admin }
             kafka = { brokers = brokers, prefix = prefix }
             postgres = { url = url }
         };
-        // The default would give one broker 4,800 partitions for each contender.
-        if sources.len() >= 100 {
-            merge(&mut config, &toml! { kafka = { partitions = 1 } });
+        if let Some(partitions) = partitions {
+            merge(&mut config, &toml! { kafka = { partitions = partitions } });
         }
         let custom = toml! {
             secrets = [SECRET]
@@ -161,11 +170,16 @@ impl<'a> Site<'a> {
             provider = "sendgrid"
             secrets = [key]
         };
+        let stripe = toml! {
+            provider = "stripe"
+            secrets = [SECRET]
+        };
         let source = |name: &String| {
-            if name == SENDGRID_SOURCE {
-                return (name.clone(), Value::Table(sendgrid.clone()));
-            }
-            let mut table = custom.clone();
+            let mut table = match &name[..] {
+                SENDGRID_SOURCE => sendgrid.clone(),
+                STRIPE_SOURCE => stripe.clone(),
+                _ => custom.clone(),
+            };
             merge(&mut table, &keys_of(name));
             (name.clone(), Value::Table(table))
         };

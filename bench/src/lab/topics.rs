@@ -93,12 +93,12 @@ impl<'a> Topics<'a> {
         Ok(ends.iter().map(|(partition, end)| (end - committed[partition].max(0)).max(0)).sum())
     }
 
-    /// A `read_committed` subscriber, placed at `starts`.
-    pub fn subscribe(&self, starts: &Offsets, report_ends: bool) -> Result<BaseConsumer> {
+    /// A `read_committed` subscriber, placed at `starts`, with one more setting.
+    pub fn subscribe(&self, starts: &Offsets, (key, value): (&str, &str)) -> Result<BaseConsumer> {
         let consumer: BaseConsumer = client(self.lab)
             .set("group.id", "reader")
             .set("enable.auto.commit", "false")
-            .set("enable.partition.eof", report_ends.to_string())
+            .set(key, value)
             .set("fetch.wait.max.ms", "50")
             .set("fetch.queue.backoff.ms", "5")
             .create()?;
@@ -108,7 +108,7 @@ impl<'a> Topics<'a> {
 
     /// Waits until a `read_committed` subscriber can read up to `ends`: markers follow the reply.
     fn await_visible(&self, ends: &Offsets) -> Result<()> {
-        let subscriber = self.subscribe(ends, false)?;
+        let subscriber = self.subscribe(ends, ("enable.partition.eof", "false"))?;
         let deadline = Instant::now() + TIMEOUT;
         for ((topic, partition), end) in ends {
             while subscriber.fetch_watermarks(topic, *partition, TIMEOUT)?.1 < *end {
@@ -127,7 +127,7 @@ impl<'a> Topics<'a> {
         mut take: impl FnMut(&BorrowedMessage) -> Result<()>,
     ) -> Result<()> {
         self.await_visible(ends)?;
-        let consumer = self.subscribe(starts, true)?;
+        let consumer = self.subscribe(starts, ("enable.partition.eof", "true"))?;
         let mut finished = 0;
         while finished < starts.len() {
             match consumer.poll(TIMEOUT).context("Kafka stopped answering")? {

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{Metric, Results, Rows, Spread, number};
-use crate::plan::{Cell, name};
+use crate::plan::Cell;
 
 const COLUMNS: usize = 2;
 const PANEL_WIDTH: usize = 460;
@@ -34,10 +34,8 @@ pub fn chart(results: &Results) -> String {
 }
 
 fn panel(cell: &Cell, rows: &Rows) -> String {
-    let (metric, unit) = match cell.name {
-        name::LATENCY => (Metric::P99, "p99 ms"),
-        _ => (Metric::Rate, "events/s"),
-    };
+    let (metric, unit) =
+        if cell.is_steady { (Metric::P99, "p99 ms") } else { (Metric::Rate, "events/s") };
     let bars = rows.0.iter().filter_map(|row| Some((row.contender?, row.spread(metric)?)));
     let bars: Vec<_> = bars.collect();
     let scale = BAR_WIDTH / bars.iter().map(|(_, spread)| spread.high).fold(f64::EPSILON, f64::max);

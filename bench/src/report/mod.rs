@@ -25,6 +25,10 @@ pub enum Metric {
     PostgresCpu,
     /// Of the benchmark itself, which is mostly the load generator.
     HarnessCpu,
+    /// Replicated writes for 1,000 events.
+    KafkaWrites,
+    /// Produced for each event, which is what Kafka stores before replication.
+    KafkaBytes,
     /// Percent of one core, where there are no events to divide by.
     CoreShare,
     /// Peak resident MiB.

@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use super::{Metric, Results, Row, Spread, number, targets};
 use crate::plan::{Plan, Suite};
 
-const COLUMNS: [(Metric, &str); 11] = [
+const COLUMNS: [(Metric, &str); 13] = [
     (Metric::Rate, "Events/s"),
     (Metric::P50, "p50 ms"),
     (Metric::P99, "p99 ms"),
@@ -17,6 +17,8 @@ const COLUMNS: [(Metric, &str); 11] = [
     (Metric::CoreShare, "CPU % of a core"),
     (Metric::Memory, "Peak MiB"),
     (Metric::KafkaCpu, "Kafka µs"),
+    (Metric::KafkaWrites, "Kafka writes per 1,000"),
+    (Metric::KafkaBytes, "Kafka bytes"),
     (Metric::PostgresCpu, "Postgres µs"),
     (Metric::HarnessCpu, "Harness µs"),
     (Metric::Refused, "Refused"),
@@ -29,6 +31,9 @@ pub fn markdown(plan: &Plan, results: &Results) -> Result<String> {
         machine()?,
         plan.rounds
     );
+    if plan.brokers.get() > 1 {
+        writeln!(out, "\nEvery cell ran on {} real brokers, with no proxy.", plan.brokers)?;
+    }
     for extra in &plan.set {
         writeln!(out, "\nhookgate ran with `{}`.", toml::Value::Table(extra.clone()))?;
     }

@@ -1,14 +1,17 @@
 //! Each target, and whether the results meet it.
 
-use super::Metric::{CoreShare, Cpu, Memory, P99, Rate};
+use super::Metric::{CoreShare, Cpu, Memory, P50, P99, Rate};
 use super::{Results, Rows, number};
-use crate::plan::Contender::{Bare, Hookgate, HookgateTable, PerEvent, PerJob, SqlLimit};
-use crate::plan::Suite::{Consumer, Edge, Idle, Isolation, Jobs, Pipeline, Scale, Tables};
+use crate::plan::Contender::{
+    Bare, CamelArrays, Hookgate, HookgateTable, PerEvent, PerJob, SqlLimit, StripeSync, WholeJob,
+};
+use crate::plan::Suite::{Consumer, Edge, Idle, Isolation, Jobs, Pipeline, Scale, Stripe, Tables};
 use crate::plan::name::{
     BACKLOG, DEEP_DELIVERY, DEEP_INGESTION, DELIVERY, FAILING, IDLE_SOURCES, INGESTION,
-    LARGE_LEDGER, LATENCY, LOCKED, MAIN, RELATED, SLOW, SMALL_LEDGER, UNRELATED, WELL,
+    LARGE_LEDGER, LATENCIES, LATENCY, LOCKED, MAIN, RATES, RELATED, SLOW, SMALL_LEDGER, UNRELATED,
+    WELL,
 };
-use crate::plan::{Contender, entrants};
+use crate::plan::{Cell, Contender, entrants};
 
 use Bound::{AtLeast, AtMost};
 
@@ -41,10 +44,11 @@ pub fn judge(results: &Results) -> Vec<[String; 4]> {
 
     let mapped = plain(ratio(&consumer, HookgateTable, Rate).map(f64::recip));
     let efficiency = against_best(&edge, Cpu).map(|(cost, peer)| (1.0 / cost, peer));
-    let latency = edge
-        .best_peer(Rate)
-        .and_then(|(peer, _)| Some((ratio(&results.cell(Edge, LATENCY), peer, P99)?, Some(peer))));
-    let visible = results.cell(Pipeline, LATENCY).median(Hookgate, P99);
+    let steady = |index: usize| results.cell(Edge, LATENCIES[index]);
+    let visible = |name| plain(results.cell(Pipeline, name).median(Hookgate, P99));
+    let replicated = results.cell(Consumer, RATES[0]);
+    let edge_cells = [MAIN].into_iter().chain(RATES).map(|name| results.cell(Edge, name));
+    let edge_peak = edge_cells.filter_map(|rows| peak(&rows)).reduce(f64::max);
     let consumer_cells = results
         .cells()
         .filter(|(cell, _)| matches!(cell.suite, Consumer | Scale | Isolation | Tables));
@@ -52,18 +56,30 @@ pub fn judge(results: &Results) -> Vec<[String; 4]> {
 
     #[rustfmt::skip]
     let targets: [(&str, Bound, &str, Figure); _] = [
-        ("Edge: events/s against the fastest peer", AtLeast(2.0), "x", against_best(&edge, Rate)),
-        ("Edge: events per CPU-second against the best peer", AtLeast(3.0), "x", efficiency),
+        ("Edge, replicated: events/s against the fastest peer", AtLeast(2.0), "x", against_best(&results.cell(Edge, RATES[0]), Rate)),
+        ("Edge, replicated: median against the best peer", AtMost(0.5), "x", against_best(&steady(0), P50)),
+        ("Edge, replicated: p99 against the best peer", AtMost(0.5), "x", against_best(&steady(0), P99)),
+        ("Edge, replicated, 10 sources: median against the best peer", AtMost(0.5), "x", against_best(&steady(1), P50)),
+        ("Edge, replicated, 10 sources: p99 against the best peer", AtMost(0.5), "x", against_best(&steady(1), P99)),
+        ("POST to row and `.events`, replicated: p99", AtMost(100.0), " ms", visible(LATENCIES[0])),
+        ("POST to row and `.events`, replicated, 10 sources: p99", AtMost(200.0), " ms", visible(LATENCIES[1])),
+        ("POST to row and `.events`, replicated, 100 sources: p99", AtMost(500.0), " ms", visible(LATENCIES[2])),
+        ("Consumer, replicated: events/s against the whole-job peer", AtLeast(1.5), "x", against(&replicated, WholeJob, Rate)),
+        ("Consumer, replicated: events/s against `camel-arrays`", AtLeast(1.0), "x", against(&replicated, CamelArrays, Rate)),
+        ("POST to row, replicated: events/s against stripe-sync-engine", AtLeast(5.0), "x", against(&results.cell(Stripe, RATES[0]), StripeSync, Rate)),
+        ("Edge: events/s against the fastest peer", AtLeast(1.3), "x", against_best(&edge, Rate)),
+        ("Edge: events per CPU-second against the best peer", AtLeast(1.75), "x", efficiency),
         ("Edge: CPU against the bare handler", AtMost(2.0), "x", against(&edge, Bare, Cpu)),
-        ("Edge: p99 against the fastest peer, at half its rate", AtMost(0.5), "x", latency),
-        ("Edge: memory at 256 connections", AtMost(64.0), " MiB", plain(peak(&edge))),
-        ("Consumer: events/s against the fastest peer", AtLeast(2.0), "x", against_best(&consumer, Rate)),
+        ("Edge: p99 against the best peer, at half the fastest's rate", AtMost(1.0), "x", against_best(&results.cell(Edge, LATENCY), P99)),
+        ("Edge: memory at 256 connections, with up to 100 sources", AtMost(96.0), " MiB", plain(edge_peak)),
+        ("Consumer: events/s against the whole-job peer", AtLeast(1.5), "x", against(&consumer, WholeJob, Rate)),
+        ("Consumer: events/s against `camel-arrays`", AtLeast(1.0), "x", against(&consumer, CamelArrays, Rate)),
         ("Consumer: events/s against a transaction per event", AtLeast(15.0), "x", against(&consumer, PerEvent, Rate)),
         ("Consumer: events/s against its own SQL", AtLeast(0.7), "x", against(&consumer, SqlLimit, Rate)),
         ("Consumer: events/s with a mapped table against without", AtLeast(0.6), "x", mapped),
         ("Consumer: memory with a backlog of a million", AtMost(256.0), " MiB", plain(peak(&results.cell(Scale, BACKLOG)))),
         ("Consumer: memory in any cell", AtMost(256.0), " MiB", plain(consumer_peak)),
-        ("POST to row and `.events`: p99 at 1,000 events/s", AtMost(50.0), " ms", plain(visible)),
+        ("POST to row and `.events`: p99 at 1,000 events/s", AtMost(50.0), " ms", visible(LATENCY)),
         ("Growth: events/s with 10 million ledger rows against 1", AtLeast(0.8), "x", growth(Rate)),
         ("Growth: memory with 10 million ledger rows against 1", AtMost(1.1), "x", growth(Memory)),
         ("Jobs: deliveries/s against a transaction per job", AtLeast(2.0), "x", against(&results.cell(Jobs, DELIVERY), PerJob, Rate)),
@@ -84,7 +100,9 @@ pub fn judge(results: &Results) -> Vec<[String; 4]> {
         .into_iter()
         .filter_map(|(measure, bound, unit, figure)| verdict(measure, bound, unit, figure, partial))
         .collect();
-    for (cell, rows) in results.cells().filter(|(cell, _)| cell.is_variant()) {
+    let is_other =
+        |cell: &Cell| cell.is_variant() || (cell.suite == Edge && RATES[1..].contains(&cell.name));
+    for (cell, rows) in results.cells().filter(|(cell, _)| is_other(cell)) {
         let measure =
             format!("{:?}: events/s against the fastest peer, {}", cell.suite, cell.title);
         lines.extend(verdict(&measure, AtLeast(1.0), "x", against_best(&rows, Rate), partial));

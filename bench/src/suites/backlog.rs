@@ -110,7 +110,7 @@ impl<'a> Rig<'a> {
         numbers.sort_unstable();
         numbers.dedup();
         self.consumer.explain(database.check(*contender, events, &numbers))?;
-        if contender.is_hookgate() {
+        if contender.publishes() {
             let ends = topics.ends(events, "events")?;
             self.consumer.explain(topics.check(published, &ends, events, &numbers))?;
             topics.trim(&ends)?;

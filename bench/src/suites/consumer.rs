@@ -43,7 +43,7 @@ fn start<'a>(
     events: &Events,
     contender: Contender,
 ) -> Result<Box<dyn Drain + 'a>> {
-    let prefix = format!("{}{}", contender.name(), cells[0].shape.sources);
+    let prefix = format!("{}-{}", contender.name(), cells[0].site_name());
     let site = match contender {
         _ if contender.has_table() => site_with_table(lab, &prefix, cells)?,
         _ => Site::create(lab, &prefix, cells)?,
@@ -58,7 +58,7 @@ fn start<'a>(
     Ok(rig)
 }
 
-fn site_with_table<'a>(lab: &'a Lab<'a>, prefix: &str, cells: &[&Cell]) -> Result<Site<'a>> {
+pub fn site_with_table<'a>(lab: &'a Lab<'a>, prefix: &str, cells: &[&Cell]) -> Result<Site<'a>> {
     let site = Site::create_with(lab, prefix, cells, &invoice_mapping("public.invoices"))?;
     create_invoice_table(&site, "public.invoices")?;
     Ok(site)

@@ -8,7 +8,7 @@ use super::turns;
 use crate::events::{Events, FIRST_NUMBER};
 use crate::lab::{Lab, Meter, Server, Site};
 use crate::load::{Load, Pace};
-use crate::plan::{Cell, Contender, Suite, name};
+use crate::plan::{Cell, Contender, STEADY_RATE, Suite, name};
 use crate::report::{Metric, Results, Sample};
 
 /// Unmeasured load before each sample, which lets new connections settle.
@@ -24,7 +24,7 @@ struct Edge<'a> {
 }
 
 pub fn run(lab: &Lab, cells: &[&'static Cell], results: &mut Results) -> Result<()> {
-    let site = Site::create(lab, &format!("edge{}", cells[0].shape.sources), cells)?;
+    let site = Site::create(lab, &cells[0].site_name(), cells)?;
     let mut edges = Vec::new();
     for contender in lab.plan.contenders(cells[0]) {
         let server =
@@ -42,6 +42,7 @@ pub fn run(lab: &Lab, cells: &[&'static Cell], results: &mut Results) -> Result<
                 let Some(per_second) = results.or_note("edge latency", rate) else { continue };
                 Pace::Fixed { per_second, length }
             }
+            _ if cell.is_steady => Pace::Fixed { per_second: STEADY_RATE, length },
             _ => Pace::Closed(length),
         };
         // One that fails sits out the rest of this cell only.

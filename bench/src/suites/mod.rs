@@ -1,6 +1,7 @@
 //! The suites.
 
 mod backlog;
+pub mod commands;
 mod consumer;
 mod edge;
 mod idle;
@@ -11,6 +12,7 @@ mod pipeline;
 mod scale;
 mod sql_limit;
 mod steady;
+mod stripe;
 mod tables;
 pub mod toolbox;
 
@@ -27,13 +29,13 @@ pub fn run(
     results: &mut Results,
     save: impl Fn(&Results) -> Result<()>,
 ) -> Result<()> {
-    // Contenders stay up, and so warm, for as long as their sources stay the same.
-    for cells in cells.chunk_by(|a, b| a.suite == b.suite && a.shape.sources == b.shape.sources) {
+    for cells in cells.chunk_by(|a, b| a.site_name() == b.site_name()) {
         let suite = cells[0].suite;
         let outcome = match suite {
             Suite::Edge => edge::run(lab, cells, results),
             Suite::Consumer => consumer::run(lab, cells, results),
             Suite::Pipeline => pipeline::run(lab, cells, results),
+            Suite::Stripe => stripe::run(lab, cells[0], results),
             Suite::Jobs => jobs::run(lab, cells, results),
             Suite::Scale => scale::run(lab, cells, results),
             Suite::Isolation => isolation::run(lab, cells, results),

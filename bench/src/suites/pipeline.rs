@@ -10,25 +10,24 @@ use super::turns;
 use crate::events::Events;
 use crate::lab::{Lab, Meter, Site};
 use crate::load::{Load, Pace, Run};
-use crate::plan::{Cell, Contender, name};
+use crate::plan::{Cell, Contender, STEADY_RATE};
 use crate::report::{Metric, Results, Sample};
-
-const STEADY_RATE: f64 = 1000.0;
 
 pub fn run(lab: &Lab, cells: &[&'static Cell], results: &mut Results) -> Result<()> {
     let mut rigs = Vec::new();
     for contender in lab.plan.contenders(cells[0]) {
-        let site = Site::create(lab, &format!("{}-pipeline", contender.name()), cells)?;
+        let site =
+            Site::create(lab, &format!("{}-{}", contender.name(), cells[0].site_name()), cells)?;
         rigs.push(Rig::start(Feed::start(lab, site, contender)?)?);
     }
     for cell in cells {
         let events = lab.events(cell)?;
-        let measure = if cell.name == name::LATENCY { at_steady_rate } else { at_full_speed };
+        let measure = if cell.is_steady { at_steady_rate } else { at_full_speed };
         // The broker's code for small transactions is cold even after the other suites, and at
         // this rate it takes long to be compiled.
-        let warm_up = match cell.name {
-            name::LATENCY => 4 * Duration::from_secs(lab.plan.warm_up.into()),
-            _ => lab.warm_up_time(Contender::Hookgate),
+        let warm_up = match cell.is_steady {
+            true => 4 * Duration::from_secs(lab.plan.warm_up.into()),
+            false => lab.warm_up_time(Contender::Hookgate),
         };
         let warm_up = (warm_up / rigs.len() as u32).max(lab.plan.sample_time(cell));
         for rig in &mut rigs {
@@ -51,10 +50,10 @@ pub fn run(lab: &Lab, cells: &[&'static Cell], results: &mut Results) -> Result<
 }
 
 /// For both together, the edge and the consumer.
-struct Meters([Meter; 3]);
+struct Meters<'a>([Meter<'a>; 3]);
 
-impl Meters {
-    fn start(lab: &Lab, rig: &Rig) -> Result<Self> {
+impl<'a> Meters<'a> {
+    fn start(lab: &'a Lab, rig: &Rig) -> Result<Self> {
         let (edge, consumer) = (rig.feed.edge.process.pid(), rig.consumer.process.pid());
         let meter = |pids: &[u32]| Meter::start(lab, pids);
         Ok(Self([meter(&[edge, consumer])?, meter(&[edge])?, meter(&[consumer])?]))
@@ -64,9 +63,15 @@ impl Meters {
         ensure!(!run.acks.is_empty(), "all {} requests were refused", run.refused);
         let [both, edge, consumer] = self.0.map(|meter| meter.stop(run.acks.len() as u64, elapsed));
         let [mut both, mut edge, mut consumer] = [both?, edge?, consumer?];
-        for shared in
-            [Metric::Rate, Metric::KafkaCpu, Metric::PostgresCpu, Metric::HarnessCpu, Metric::Noise]
-        {
+        for shared in [
+            Metric::Rate,
+            Metric::KafkaCpu,
+            Metric::KafkaWrites,
+            Metric::KafkaBytes,
+            Metric::PostgresCpu,
+            Metric::HarnessCpu,
+            Metric::Noise,
+        ] {
             edge.unset(shared);
             consumer.unset(shared);
         }

@@ -37,8 +37,9 @@ impl<'a> SqlLimit<'a> {
         let (postgres, source) = (Postgres::new(&config)?, &config.sources[0]);
         let connecting = (0..config.consumer.connections.get()).map(|_| postgres.connect(OWNER));
         let dbs = runtime.block_on(try_join_all(connecting))?;
-        let keys: Vec<_> =
-            (0..source.partitions).map(|number| (&source.name[..], number)).collect();
+        let keys: Vec<_> = (0..source.partitions.unwrap_or(hookgate_kafka::NEW_PARTITIONS))
+            .map(|number| (&source.name[..], number))
+            .collect();
         let claimed = runtime.block_on(offsets::claim(&dbs[0], OWNER, &keys))?;
         let lanes = claimed.iter().zip(0..).map(|(claimed, partition)| Lane {
             source: source.name.clone(),

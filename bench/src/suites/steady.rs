@@ -17,6 +17,10 @@ use crate::plan::Cell;
 /// How long after the last POST an event may still be published.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// One client that follows every source would otherwise keep the broker busier than hookgate does.
+/// The rests count as hookgate's latency.
+const REST_FOR_A_SOURCE: Duration = Duration::from_micros(150);
+
 /// Connections and a subscriber, ready for one sample.
 pub struct Steady<'a> {
     events: &'a Events,
@@ -37,7 +41,8 @@ impl<'a> Steady<'a> {
     pub fn prepare(rig: &Rig, cell: &Cell, events: &'a Events) -> Result<Self> {
         let topics = &rig.feed.site.topics;
         let (starts, published) = (topics.ends(events, "raw")?, topics.ends(events, "events")?);
-        let subscriber = topics.subscribe(&published, false)?;
+        // It fetches nothing while it rests.
+        let subscriber = topics.subscribe(&published, ("queued.min.messages", "1"))?;
         // It connects only when polled, which is not the pipeline's latency.
         ensure!(
             subscriber.poll(Duration::from_millis(700)).is_none(),
@@ -86,9 +91,10 @@ fn watch(
 ) -> Result<HashMap<u64, Instant>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let client = runtime.block_on(crate::lab::connect(url))?;
-    let query = "select count(*) from unnest($2::text[]) sent (wanted), lateral (
+    let query =
+        "select count(*) from unnest($1::text[], $2::text[]) sent (sender, wanted), lateral (
         select from hookgate.records
-        where source = $1 and tenant = '' and kind = '' and id = wanted offset 0) found";
+        where source = sender and tenant = '' and kind = '' and id = wanted offset 0) found";
     let query = runtime.block_on(client.prepare(query))?;
     let mut visible = HashMap::new();
     while sent.get().is_none_or(|&(count, _)| visible.len() < count) {
@@ -105,13 +111,16 @@ fn watch(
             numbers.push(message.payload().and_then(Events::number).context("not an event")?);
             patience = Duration::ZERO;
         }
-        let Some(&first) = numbers.first() else { continue };
+        if numbers.is_empty() {
+            continue;
+        }
+        let sources: Vec<_> = numbers.iter().map(|&number| events.source(number)).collect();
         let ids: Vec<_> = numbers.iter().map(|&number| events.record_id(number)).collect();
-        let rows: i64 =
-            runtime.block_on(client.query_one(&query, &[&events.source(first), &ids]))?.get(0);
+        let rows: i64 = runtime.block_on(client.query_one(&query, &[&sources, &ids]))?.get(0);
         ensure!(rows == ids.len() as i64, "an event was published before its row was visible");
         let now = Instant::now();
         visible.extend(numbers.into_iter().map(|number| (number, now)));
+        std::thread::sleep(REST_FOR_A_SOURCE * events.sources().len() as u32);
     }
     Ok(visible)
 }

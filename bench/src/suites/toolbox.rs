@@ -11,22 +11,13 @@ use toml::Table;
 
 use super::backlog::{Drain, Feed, Rig};
 use super::scale::fill_ledger;
-use crate::events::Events;
+use crate::events::{Events, filler};
 use crate::lab::{Lab, Site};
 use crate::plan::{CELLS, Cell, Contender, Suite, name};
 use crate::usage;
 
 const TOKEN: &str = "the-benchmarks-token";
 const TRIES: usize = 9;
-
-/// Letters of the step `record`, each for a new record. `:round` keeps them apart.
-const FILL_LETTERS: &str = "
-    insert into hookgate.dead_letters (received_at, source, event_id, step, reason, headers, body)
-    select now(), source, key, 'record', 'refused',
-           jsonb_build_object('ce_id', key, 'ce_type', event_type, 'ce_time', now(), 'ce_subject', key,
-                              'ce_recordversion', '1', 'hookgate', '1 snapshot counter 0 '),
-           convert_to(state::text, 'utf8')
-    from hookgate.records, md5(id || ':round') key limit :round";
 
 pub fn run(lab: &Lab, ledger_rows: u64) -> Result<()> {
     let find = |name| CELLS.iter().find(|cell| cell.is(Suite::Consumer, name)).context(name);
@@ -131,6 +122,10 @@ fn operate(site: &Site, name: &str, arguments: &[&str], count: u64) -> Result<()
     Ok(())
 }
 
+pub fn fill_letters(site: &Site, count: u64) -> Result<()> {
+    site.database.execute(&include_str!("fill_letters.sql").replace(":round", &count.to_string()))
+}
+
 fn rates(site: &Site, config: &Table, count: u64) -> Result<()> {
     // The worst case: every event was misread, and each is in a row of its own.
     let mut mended = config.clone();
@@ -143,13 +138,12 @@ fn rates(site: &Site, config: &Table, count: u64) -> Result<()> {
     let mut file = std::io::BufWriter::new(fs::File::create(&path)?);
     let mut rng = fastrand::Rng::with_seed(count);
     for _ in 0..count {
-        let (id, fields) = (rng.u64(..), crate::events::filler::record(&mut rng, 2300));
-        writeln!(file, r#"{{"id":"{id:x}","version":1,"state":{{{fields}"id":"{id:x}"}}}}"#)?;
+        writeln!(file, "{}", filler::line_to_import(&mut rng))?;
     }
     file.flush()?;
     operate(site, "import", &["--records", &path.to_string_lossy()], count)?;
 
-    site.database.execute(&FILL_LETTERS.replace(":round", &count.to_string()))?;
+    fill_letters(site, count)?;
     operate(site, "dead-letters", &["redrive", "--all"], count)
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use super::{Fault, Injector};
-use crate::system::{Point, lead};
+use crate::system::{Caught, Point, lead};
 use crate::wait;
 
 impl Injector<'_> {
@@ -51,6 +51,23 @@ impl Injector<'_> {
         })?;
         caught.let_through();
         consumer.process()?.thaw()
+    }
+
+    /// One publisher of the pool is shut out, while another is in the middle of a commit.
+    pub(super) fn fence_publisher(&mut self) -> Result<()> {
+        const RECOVERIES: &str = "consumer_recoveries_total";
+        let (index, caught) = self.trial.catch(Point::Publishing)?;
+        let (mut caught, system) = (Some(caught), &self.trial.system);
+        let consumer = &system.consumers[index];
+        let name = consumer.wire.member().context("it has not joined")?;
+        let id = format!("{name}-{}", self.variant(Fault::PublisherFenced, &[1, 2, 3]));
+        let before = wait::value(RECOVERIES, || consumer.metric(RECOVERIES).map(Some))?;
+        // A rebalance may give it new publishers before it has noticed.
+        wait::until("it to notice", || {
+            system.cluster.fence(&id)?;
+            caught.take().into_iter().for_each(Caught::let_through);
+            Ok(consumer.metric(RECOVERIES)? > before)
+        })
     }
 
     pub(super) fn add_consumer(&mut self) -> Result<()> {

@@ -1,9 +1,13 @@
 //! Faults of an edge.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 
 use super::{Fault, Injector};
 use crate::wait;
+
+const AIM_AGAIN: Duration = Duration::from_secs(5);
 
 impl Injector<'_> {
     pub(super) fn any_edge(&mut self) -> usize {
@@ -67,15 +71,22 @@ impl Injector<'_> {
         self.trial.system.edges[index].until_ready()
     }
 
-    /// Kafka seems to have lost track of the producer, which librdkafka takes as fatal.
+    /// Kafka seems to have lost track of one producer of the pool, which librdkafka takes as fatal.
     pub(super) fn fail_producer(&mut self) -> Result<()> {
         const REPLACEMENTS: &str = "edge_producer_replacements_total";
         let index = self.any_edge();
         let edge = &mut self.trial.system.edges[index];
         edge.until_ready()?;
         let before = edge.metric(REPLACEMENTS)?;
-        edge.wire.spoil_receipts(true);
-        wait::until("the producer to be replaced", || Ok(edge.metric(REPLACEMENTS)? > before))?;
+        let mut aimed = None::<Instant>;
+        wait::until("the producer to be replaced", || {
+            // The connection that was hit may have ended for another reason.
+            if aimed.is_none_or(|aimed| aimed.elapsed() > AIM_AGAIN) {
+                edge.wire.spoil_receipts(true);
+                aimed = Some(Instant::now());
+            }
+            Ok(edge.metric(REPLACEMENTS)? > before)
+        })?;
         edge.wire.spoil_receipts(false);
         self.until_rises(index, r#"edge_events_total{source="counter""#)
     }

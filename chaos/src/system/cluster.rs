@@ -8,6 +8,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::{PARTITIONS, PREFIX, topic};
@@ -58,6 +59,12 @@ impl Cluster {
         let (admin, grown) = (self.admin()?, NewPartitions::new(topic, partitions));
         let results = wait::within(PATIENCE, admin.create_partitions([&grown], &options()))?;
         results[0].as_ref().map(drop).map_err(|(_, code)| anyhow!("{code}"))
+    }
+
+    /// Takes a transactional ID over, which ends its producer for good.
+    pub fn fence(&self, id: &str) -> Result<()> {
+        let producer: BaseProducer = self.settings.clone().set("transactional.id", id).create()?;
+        Ok(producer.init_transactions(TIMEOUT)?)
     }
 
     /// Kafka refuses while the group has members.

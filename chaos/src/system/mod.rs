@@ -15,8 +15,7 @@ pub use database::Database;
 use disk::Disk;
 use hookgate_devstack::{KafkaOptions, PostgresOptions, ScratchDir, Services};
 pub use node::Node;
-use wire::Wire;
-pub use wire::{Caught, Point};
+pub use wire::{Caught, Point, Wire};
 
 use crate::check::work;
 use crate::workload::Source;

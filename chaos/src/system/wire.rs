@@ -2,7 +2,7 @@
 //! exact point of a commit, so the product needs no fail points.
 
 use std::net::Ipv4Addr;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Result, bail};
@@ -52,7 +52,9 @@ pub struct Wire {
 struct State {
     trap: Mutex<Option<(Point, mpsc::Sender<Caught>)>>,
     kafka_is_cut: watch::Sender<bool>,
-    spoils_receipts: AtomicBool,
+    lost_writes: AtomicUsize,
+    /// While receipts are spoiled: the client's port of the connection that it has hit, if any.
+    spoiled: Mutex<Option<Option<u16>>>,
     coordinator_port: AtomicU16,
     member: Mutex<Option<String>>,
     /// Each broker's address as Kafka's protocol spells it, and its proxy's.
@@ -93,9 +95,14 @@ impl Wire {
         self.state.kafka_is_cut.send_replace(is_cut);
     }
 
-    /// While set, Kafka's answers to the edge's messages say that their sequence is broken.
+    /// How many requests with messages have vanished.
+    pub fn lost_writes(&self) -> usize {
+        self.state.lost_writes.load(Relaxed)
+    }
+
+    /// While set, Kafka's answers to one producer, the next to send, say that its sequence is broken.
     pub fn spoil_receipts(&self, spoils: bool) {
-        self.state.spoils_receipts.store(spoils, Relaxed);
+        *self.state.spoiled.lock() = spoils.then_some(None);
     }
 
     /// The client ID under which the server last asked to join the group.
@@ -140,6 +147,13 @@ impl State {
         }
     }
 
+    fn is_spoiled(&self, client_port: u16) -> bool {
+        self.spoiled
+            .lock()
+            .as_mut()
+            .is_some_and(|hit| *hit.get_or_insert(client_port) == client_port)
+    }
+
     async fn relay_postgres(&self, mut client: TcpStream, mut server: TcpStream) -> Result<()> {
         let ((mut requests, mut client), (mut replies, mut server)) =
             (client.split(), server.split());
@@ -171,21 +185,23 @@ impl State {
     }
 
     async fn relay_kafka(&self, mut client: TcpStream, mut server: TcpStream) -> Result<()> {
+        let client_port = client.peer_addr()?.port();
         let ((requests, mut client), (replies, mut server)) = (client.split(), server.split());
         let (mut requests, mut replies) = (BufReader::new(requests), BufReader::new(replies));
         let (commit_id, spoiled_id) = (AtomicI32::new(-1), AtomicI32::new(-1));
         let up = async {
             loop {
                 let frame = read_frame(&mut requests).await?;
-                if *self.kafka_is_cut.borrow() {
-                    self.kafka_is_cut.subscribe().wait_for(|is_cut| !is_cut).await?;
-                    bail!("the request was lost");
-                }
                 // Its size, API key, API version, correlation ID and client ID come first.
                 let mut header = &frame[4..];
                 let (api, version) = (header.read_i16().await?, header.read_i16().await?);
                 let (id, name_length) = (header.read_i32().await?, header.read_i16().await?);
-                if api == PRODUCE && self.spoils_receipts.load(Relaxed) {
+                if *self.kafka_is_cut.borrow() {
+                    self.lost_writes.fetch_add((api == PRODUCE).into(), Relaxed);
+                    self.kafka_is_cut.subscribe().wait_for(|is_cut| !is_cut).await?;
+                    bail!("the request was lost");
+                }
+                if api == PRODUCE && self.is_spoiled(client_port) {
                     spoiled_id.store(id, Relaxed);
                 }
                 if api == HEARTBEAT {

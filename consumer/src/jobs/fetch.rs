@@ -12,10 +12,11 @@ use hookgate_core::order::latest_plausible;
 use hookgate_core::payload;
 use hookgate_core::record::Record;
 use hookgate_core::source::{Unit, parse_counter, parse_time};
-use hookgate_kafka::{Kafka, Message, Producer, Receipt};
+use hookgate_kafka::{Kafka, Message, Producer, Reader, Receipt, Spreads, Topics};
 use hookgate_store::jobs::{self, Job};
 use hookgate_store::{SharedDb, micros_of, records};
 use parking_lot::Mutex;
+use rdkafka::error::KafkaResult;
 use reqwest::header::HeaderValue;
 use reqwest::{Client, RequestBuilder, StatusCode};
 
@@ -36,7 +37,7 @@ pub struct Fetcher {
 pub struct RawProducer {
     kafka: Kafka,
     /// Made when first needed, and again after a failure.
-    producer: Mutex<Option<Arc<Producer>>>,
+    producer: Mutex<Option<Arc<(Producer, Spreads)>>>,
 }
 
 impl RawProducer {
@@ -44,14 +45,30 @@ impl RawProducer {
         Self { kafka: kafka.clone(), producer: Mutex::default() }
     }
 
-    async fn send(&self, message: Message<'_>) -> Result<(), String> {
+    async fn open(&self) -> KafkaResult<Arc<(Producer, Spreads)>> {
+        let kafka = self.kafka.clone();
+        let open = move || {
+            let producer = Producer::new(&kafka.idempotent_producer(QUEUE_BYTES))?;
+            Ok(Arc::new((producer, Reader::for_lookups(&kafka)?.spreads(&kafka)?)))
+        };
+        tokio::task::spawn_blocking(open).await.expect("opening does not panic")
+    }
+
+    async fn send(
+        &self,
+        topics: &Topics,
+        envelope: &Envelope<'_>,
+        body: &[u8],
+    ) -> Result<(), String> {
         let send = async {
             let held = self.producer.lock().clone();
-            let make = || Producer::new(&self.kafka.idempotent_producer(QUEUE_BYTES)).map(Arc::new);
-            let producer = held.map_or_else(make, Ok)?;
-            *self.producer.lock() = Some(producer.clone());
-            let receipt = Receipt::default();
-            producer.send(message, &receipt);
+            let held = match held {
+                Some(held) => held,
+                None => self.open().await?,
+            };
+            *self.producer.lock() = Some(held.clone());
+            let ((producer, spreads), receipt) = (&*held, Receipt::default());
+            producer.send(Message::raw(topics, spreads, envelope, body), &receipt);
             receipt.confirmed().await
         };
         send.await.map_err(|error| {
@@ -139,7 +156,7 @@ impl Fetcher {
             record: Some(record),
             kept: Vec::new(),
         };
-        producer.send(Message::raw(topics, &envelope, &body)).await?;
+        producer.send(topics, &envelope, &body).await?;
         Ok(last.id)
     }
 

@@ -1,33 +1,28 @@
-//! Where a pipeline's threads meet: the schedule, and the deliveries that wait for the publisher.
+//! Where a pipeline's threads meet: the schedule, and the deliveries that wait for publishers.
 
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::delivery::Delivery;
+use super::outboxes::Outboxes;
+use crate::delivery::{Delivery, Lane};
 use crate::policy::Remedy;
 use crate::schedule::{Arrivals, Habits, LaneOrder, Schedule, Success, Turn};
 
-/// No turn starts while this much waits for the publisher.
-const OUTBOX_DELIVERIES: usize = 8192;
-const OUTBOX_BYTES: usize = 8 << 20;
 /// Some turns become possible only because time passes.
-const LOOK_EVERY: Duration = Duration::from_millis(25);
+const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 pub struct Board<'a> {
     state: Mutex<State<'a>>,
-    /// For the workers, the reader and the publisher.
+    /// For the workers, the reader and each publisher.
     has_turns: Condvar,
     has_room: Condvar,
-    has_stored: Condvar,
+    has_stored: Vec<Condvar>,
 }
 
 struct State<'a> {
     schedule: Schedule<'a>,
-    outbox: Vec<Delivery<'a>>,
-    /// Without a large delivery, which has a bound of its own.
-    outbox_bytes: usize,
-    is_publishing: bool,
+    outboxes: Outboxes<'a>,
     /// One waiting worker looks at the clock for all.
     has_watcher: bool,
     stage: Stage,
@@ -44,12 +39,10 @@ enum Stage {
 pub struct Closed;
 
 impl<'a> Board<'a> {
-    pub fn new(schedule: Schedule<'a>) -> Self {
+    pub fn new(schedule: Schedule<'a>, publishers: usize) -> Self {
         let state = State {
             schedule,
-            outbox: Vec::new(),
-            outbox_bytes: 0,
-            is_publishing: false,
+            outboxes: Outboxes::new(publishers),
             has_watcher: false,
             stage: Stage::Open,
         };
@@ -57,7 +50,7 @@ impl<'a> Board<'a> {
             state: state.into(),
             has_turns: Condvar::new(),
             has_room: Condvar::new(),
-            has_stored: Condvar::new(),
+            has_stored: (0..publishers).map(|_| Condvar::new()).collect(),
         }
     }
 
@@ -93,9 +86,8 @@ impl<'a> Board<'a> {
     pub fn next_turn(&self, patience: Duration) -> Result<Option<Turn<'a>>, Closed> {
         let (mut state, deadline) = (self.state.lock(), Instant::now() + patience);
         while state.stage == Stage::Open {
-            let (now, is_publishing) = (Instant::now(), state.is_publishing);
-            let has_room =
-                state.outbox.len() < OUTBOX_DELIVERIES && state.outbox_bytes < OUTBOX_BYTES;
+            let (now, is_publishing) = (Instant::now(), state.outboxes.are_busy());
+            let has_room = state.outboxes.have_room();
             let turn = has_room.then(|| state.schedule.next_turn(is_publishing, now)).flatten();
             if turn.is_some() || now >= deadline {
                 self.wake_a_worker(&state);
@@ -122,37 +114,49 @@ impl<'a> Board<'a> {
 
     pub fn end_turn(&self, turn: Turn<'a>, result: Result<Success, Remedy>) {
         let mut state = self.state.lock();
-        let mut stored = state.schedule.end_turn(turn, result, Instant::now());
-        if !stored.is_empty() {
-            let usual = stored.iter().filter(|delivery| !delivery.is_large);
-            state.outbox_bytes += usual.map(Delivery::bytes).sum::<usize>();
-            state.outbox.append(&mut stored);
-            state.is_publishing = true;
-            self.has_stored.notify_one();
+        let stored = state.schedule.end_turn(turn, result, Instant::now());
+        state.outboxes.put(stored);
+        for (publisher, has_stored) in self.has_stored.iter().enumerate() {
+            if state.outboxes.has_waiting(publisher) {
+                has_stored.notify_one();
+            }
         }
     }
 
-    /// All that is stored, which is nothing if `patience` runs out. `had_large` says that the last
-    /// batch held a large delivery.
+    /// All that is stored for a publisher, which is nothing if `patience` runs out. The publisher
+    /// is done with what it took before.
     pub fn take_stored(
         &self,
-        had_large: bool,
+        publisher: usize,
         patience: Duration,
     ) -> Result<Vec<Delivery<'a>>, Closed> {
-        let mut state = self.state.lock();
-        if had_large {
+        let (mut state, has_stored) = (self.state.lock(), &self.has_stored[publisher]);
+        // It still counts as busy meanwhile, so that the workers let the next batch gather.
+        while state.stage == Stage::Open
+            && let Some(until) = state.outboxes.rest_until(publisher, Instant::now())
+        {
+            has_stored.wait_until(&mut state, until);
+        }
+        if state.outboxes.finish(publisher) {
             state.schedule.release_large();
         }
-        state.is_publishing = !state.outbox.is_empty();
         self.wake_a_worker(&state);
-        let is_idle =
-            |state: &mut State<'_>| state.outbox.is_empty() && state.stage < Stage::AllStored;
-        self.has_stored.wait_while_for(&mut state, is_idle, patience);
-        if state.outbox.is_empty() && state.stage == Stage::AllStored {
+        let is_idle = |state: &mut State<'_>| {
+            !state.outboxes.has_waiting(publisher) && state.stage < Stage::AllStored
+        };
+        has_stored.wait_while_for(&mut state, is_idle, patience);
+        if !state.outboxes.has_waiting(publisher) && state.stage == Stage::AllStored {
             return Err(Closed);
         }
-        state.outbox_bytes = 0;
-        Ok(std::mem::take(&mut state.outbox))
+        Ok(state.outboxes.take(publisher, Instant::now()))
+    }
+
+    /// With a cause, the lane's source gets no turn until its publisher calls this without one.
+    pub fn set_refusal(&self, lane: &Lane, cause: Option<String>) {
+        let mut state = self.state.lock();
+        let cause = state.outboxes.set_refusal((lane.source_index, lane.publisher), cause);
+        state.schedule.set_unpublished(lane.source_index, cause, Instant::now());
+        self.wake_a_worker(&state);
     }
 
     /// The running turns may still end.
@@ -168,6 +172,6 @@ impl<'a> Board<'a> {
     /// Once every worker has ended.
     pub fn close(&self) {
         self.state.lock().stage = Stage::AllStored;
-        self.has_stored.notify_all();
+        self.has_stored.iter().for_each(|publisher| _ = publisher.notify_one());
     }
 }

@@ -19,6 +19,11 @@ use crate::signals::Interrupt;
 const IDLE: Duration = Duration::from_millis(50);
 const CHUNK_DELIVERIES: usize = 256;
 const CHUNK_BYTES: usize = 1 << 20;
+/// A fetch costs the broker as much as a write, and more for each partition that it names. So after
+/// one that brought a trickle, the next waits for more to gather.
+const REST: Duration = Duration::from_millis(4);
+const REST_FOR_A_LANE: Duration = Duration::from_micros(40);
+const LONGEST_REST: Duration = Duration::from_millis(50);
 
 pub fn fetch<'a>(
     (kafka, filter): (&Kafka, &Filter),
@@ -30,7 +35,7 @@ pub fn fetch<'a>(
     let partitions: Vec<_> = lanes.iter().map(raw).collect();
     let by_partition: HashMap<_, _> =
         partitions.iter().map(|(topic, partition)| (&topic[..], *partition)).zip(lanes).collect();
-    let reader = Reader::committed(kafka)?;
+    let reader = Reader::paced(kafka)?;
     reader.assign(partitions.iter().zip(lanes.iter().map(Lane::start)))?;
     let has_unread = |lane: &Lane, next: i64| {
         let (position, end) = reader.known_progress(&raw(lane));
@@ -38,14 +43,21 @@ pub fn fetch<'a>(
     };
 
     let (mut chunk, mut orders, mut has_room) = (Vec::new(), Vec::new(), true);
+    let rest = LONGEST_REST.min(REST + REST_FOR_A_LANE * lanes.len() as u32);
+    // Since the reader last had nothing at hand.
+    let mut fetched_bytes = 0;
     while !interrupt.has_fired() {
+        let mut is_drained = false;
         let (began, mut idle, mut bytes) = (Instant::now(), Duration::ZERO, 0);
         while has_room && chunk.len() < CHUNK_DELIVERIES && bytes < CHUNK_BYTES {
             let message = reader.poll(if chunk.is_empty() { IDLE } else { Duration::ZERO })?;
             if chunk.is_empty() {
                 idle = began.elapsed();
             }
-            let Some(message) = message else { break };
+            let Some(message) = message else {
+                is_drained = true;
+                break;
+            };
             bytes += message.payload_len();
             chunk
                 .push(delivery_of(by_partition[&(message.topic(), message.partition())], &message));
@@ -64,6 +76,10 @@ pub fn fetch<'a>(
         }
         reader.stop_reading(&shut)?;
         reader.also_read(opened.iter().map(|(partition, offset)| (partition, *offset)))?;
+        fetched_bytes += bytes;
+        if is_drained && (1..CHUNK_BYTES / 2).contains(&std::mem::take(&mut fetched_bytes)) {
+            std::thread::sleep(rest);
+        }
     }
     Ok(())
 }

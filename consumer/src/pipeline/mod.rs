@@ -3,6 +3,7 @@
 mod board;
 mod fetch;
 mod monitor;
+mod outboxes;
 mod publish;
 mod worker;
 
@@ -51,7 +52,8 @@ impl Pipeline<'_, '_> {
                     runtime.block_on(interrupt.allowing(worker.run(number)))
                 }));
             }
-            let publisher = self.spawn(scope, "publish", || publishing.run());
+            let publish = |number| self.spawn(scope, "publish", move || publishing.run(number));
+            let publishers: Vec<_> = (0..publishing.publishers.len()).map(publish).collect();
             let monitored = runtime.block_on(async {
                 tokio::select! {
                     result = monitor.run() => result,
@@ -62,7 +64,7 @@ impl Pipeline<'_, '_> {
             self.stop();
             let mut results: Vec<_> = stages.into_iter().map(join).collect();
             board.close();
-            results.extend([join(publisher), monitored]);
+            results.extend(publishers.into_iter().map(join).chain([monitored]));
             results
         });
         let failures = results.into_iter().filter_map(Result::err);

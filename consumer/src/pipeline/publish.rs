@@ -1,4 +1,5 @@
 //! The last stage: publishes what the workers have stored, all that has piled up at a time.
+//! Each publisher has a thread, and lanes of its own.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
@@ -17,7 +18,7 @@ const IDLE: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Publishing<'a, 'b> {
-    pub publisher: &'b Publisher,
+    pub publishers: &'b [Publisher],
     pub board: &'b Board<'a>,
     pub filter: &'b Filter,
     pub metrics: &'b Metrics,
@@ -25,12 +26,10 @@ pub struct Publishing<'a, 'b> {
 
 impl<'a> Publishing<'a, '_> {
     /// Goes on until the board is closed and empty.
-    pub fn run(&self) -> Result<(), Failure> {
+    pub fn run(&self, publisher: usize) -> Result<(), Failure> {
         // By source: what Kafka has refused and all that has been stored since, and when to try again.
         let mut refused = BTreeMap::<usize, (Vec<Delivery<'a>>, Instant)>::new();
-        let mut had_large = false;
-        while let Ok(mut batch) = self.board.take_stored(had_large, IDLE) {
-            had_large = batch.iter().any(|delivery| delivery.is_large);
+        while let Ok(mut batch) = self.board.take_stored(publisher, IDLE) {
             batch.retain(|delivery| !delivery.is_published());
             for (&index, (held, _)) in &mut refused {
                 held.extend(batch.extract_if(.., |delivery| delivery.lane.source_index == index));
@@ -46,7 +45,7 @@ impl<'a> Publishing<'a, '_> {
             }
             let due: Vec<_> = refused.extract_if(.., |_, (_, at)| *at <= Instant::now()).collect();
             for (index, (held, _)) in due {
-                if self.publish_alone(index, &held)?.is_some() {
+                if self.publish_alone(&held)?.is_some() {
                     refused.insert(index, (held, Instant::now() + RETRY_AFTER));
                 }
             }
@@ -55,11 +54,7 @@ impl<'a> Publishing<'a, '_> {
     }
 
     /// Returns why Kafka refuses the source's deliveries, if it does. The source is paused meanwhile.
-    fn publish_alone(
-        &self,
-        index: usize,
-        held: &[Delivery<'_>],
-    ) -> Result<Option<String>, Failure> {
+    fn publish_alone(&self, held: &[Delivery<'_>]) -> Result<Option<String>, Failure> {
         let cause = match self.publish(held) {
             Err(Failure::Deployment(cause)) => Some(cause),
             result => result.map(|()| None)?,
@@ -70,18 +65,14 @@ impl<'a> Publishing<'a, '_> {
                 "source paused, to be tried again in a few seconds: {cause}"
             );
         }
-        self.board.with_schedule(|schedule| {
-            schedule.set_unpublished(index, cause.clone(), Instant::now())
-        });
+        self.board.set_refusal(held[0].lane, cause.clone());
         Ok(cause)
     }
 
     fn publish(&self, batch: &[Delivery<'_>]) -> Result<(), Failure> {
-        if batch.is_empty() {
-            return Ok(());
-        }
+        let Some(first) = batch.first() else { return Ok(()) };
         let (began, next) = (Instant::now(), next_offsets(batch));
-        futures_executor::block_on(self.publisher.commit(&next, batch))?;
+        futures_executor::block_on(self.publishers[first.lane.publisher].commit(&next, batch))?;
         self.metrics.publish_seconds.observe(began.elapsed().as_secs_f64());
         next.iter().for_each(|(lane, offset)| lane.published.set(*offset));
 

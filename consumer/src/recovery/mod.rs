@@ -8,10 +8,9 @@ mod resume;
 mod warm;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use hookgate_core::config::SourceConfig;
-use hookgate_kafka::{Kafka, Producer, Topic, ensure_topics};
+use hookgate_kafka::{Kafka, Topic, ensure_topics};
 use hookgate_store::tables::fills;
 use hookgate_store::{Db, column, ledger, offsets};
 use readers::Readers;
@@ -22,10 +21,8 @@ pub use warm::warm_filter;
 use crate::delivery::{Lane, SharedOffset};
 use crate::failure::Failure;
 use crate::group::Assignment;
-use crate::publisher::Publisher;
+use crate::publisher::{Pool, Publisher};
 use crate::signals::Interrupt;
-
-const FENCE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Recovery<'a> {
     /// The consumer's name.
@@ -42,7 +39,8 @@ pub struct Recovery<'a> {
 pub struct Recovered {
     /// In the order of their keys.
     pub lanes: Vec<Lane>,
-    pub publisher: Publisher,
+    /// Those that the lanes need.
+    pub publishers: Vec<Publisher>,
     /// The sources that a gap has stopped, each with the gap.
     pub stopped: Vec<(String, String)>,
 }
@@ -50,13 +48,15 @@ pub struct Recovered {
 impl Recovery<'_> {
     pub async fn run(&self) -> Result<Recovered, Failure> {
         let Self { owner, kafka, db, sources, assignment, interrupt, .. } = *self;
-        let owned: Vec<_> = assignment.partitions.iter().copied().collect();
-        let keys = column(&owned, |&(index, partition)| (&sources[index].name[..], partition));
         let readers = Readers::new(kafka, interrupt)?;
-        // This settles our own last transaction, whose end we may not have heard.
-        let publisher = Publisher::new(kafka, owner, assignment.generation.clone())?;
+        let served = self.served_counts(&readers).await?;
+        let owned = assignment.partitions.iter().copied();
+        let owned: Vec<_> = owned.filter(|&(index, partition)| partition < served[index]).collect();
+        let keys = column(&owned, |&(index, partition)| (&sources[index].name[..], partition));
+        let pool = Pool::new(kafka, served.iter().sum::<i32>() as usize);
+        let mut publishers = pool.open(owner, &assignment.generation)?;
         interrupt.check()?;
-        self.evict(&readers, offsets::owners(db, &keys).await?).await?;
+        self.evict(&readers, &pool, offsets::owners(db, &keys).await?).await?;
         interrupt.check()?;
         let claimed = offsets::claim(db, owner, &keys).await?;
         let facts = self.gather(&readers, &owned, claimed).await?;
@@ -88,6 +88,7 @@ impl Recovery<'_> {
                 topic_id: facts.topic_id.clone(),
                 max_state: topics.max_body,
                 first_end: facts.raw.high,
+                publisher: going.len() % publishers.len(),
                 stored: SharedOffset::new(facts.postgres.stored),
                 published: SharedOffset::new(start.published),
             };
@@ -105,7 +106,7 @@ impl Recovery<'_> {
         // Kafka first: until Postgres has the start too, an accepted gap stays accepted.
         let moved = going.iter().filter(|(_, start, facts)| facts.group != Some(start.published));
         let moved: Vec<_> = moved.map(|(lane, start, _)| (lane, start.published)).collect();
-        publisher.commit(&moved, &[]).await?;
+        publishers[0].commit(&moved, &[]).await?;
         offsets::advance(
             db,
             owner,
@@ -113,29 +114,47 @@ impl Recovery<'_> {
         )
         .await?;
         going.iter().for_each(|(lane, start, _)| lane.stored.set(start.stored));
+        publishers.truncate(going.len());
         Ok(Recovered {
             lanes: going.into_iter().map(|(lane, ..)| lane).collect(),
-            publisher,
+            publishers,
             stopped,
         })
     }
 
+    /// By source: how many partitions of `.raw` are worked on. It adds what the other topics lack.
+    async fn served_counts(&self, readers: &Readers<'_>) -> Result<Vec<i32>, Failure> {
+        let read = || -> Result<Option<Vec<i32>>, Failure> {
+            let counts = readers.uncommitted.partition_counts()?;
+            let whole = |topics| {
+                let served = counts.served(topics);
+                served
+                    .filter(|_| Topic::ALL.iter().all(|&topic| counts.of(topics, topic) >= served))
+            };
+            Ok(self.kafka.topics.iter().map(whole).collect())
+        };
+        if let Some(served) = read()? {
+            return Ok(served);
+        }
+        ensure_topics(self.kafka).await?;
+        read()?.ok_or_else(|| Failure::Transient("Kafka: new partitions have not appeared".into()))
+    }
+
     /// Ends the transactions that dead or frozen owners left open, in place of waiting for their
     /// timeouts. Safety does not rest on this.
-    async fn evict(&self, readers: &Readers<'_>, mut owners: Vec<String>) -> Result<(), Failure> {
+    async fn evict(
+        &self,
+        readers: &Readers<'_>,
+        pool: &Pool<'_>,
+        mut owners: Vec<String>,
+    ) -> Result<(), Failure> {
         let kafka = self.kafka;
         owners.retain(|owner| *owner != self.owner);
         if !owners.is_empty() {
             let members = readers.uncommitted.group_members(&kafka.prefix);
             owners.retain(|owner| members.as_ref().is_ok_and(|members| !members.contains(owner)));
         }
-        for owner in &owners {
-            if let Err(error) =
-                Producer::transactional(&kafka.transactional_producer(owner), FENCE_TIMEOUT)
-            {
-                tracing::debug!(owner, "cannot fence the last owner: {error}");
-            }
-        }
+        owners.iter().for_each(|owner| pool.fence(owner));
         owners.push(self.owner.into());
         Ok(offsets::end_transactions_of(self.db, &owners).await?)
     }
@@ -147,12 +166,7 @@ impl Recovery<'_> {
         claimed: Vec<offsets::Claimed>,
     ) -> Result<Vec<Facts>, Failure> {
         let kafka = self.kafka;
-        let of = |topic| owned.iter().map(move |&key| kafka.partition(topic, key));
-        let needed: Vec<_> = Topic::ALL.into_iter().flat_map(of).collect();
-        if !readers.uncommitted.has_partitions(&needed)? {
-            ensure_topics(kafka).await?;
-        }
-        let raw: Vec<_> = of(Topic::Raw).collect();
+        let raw = column(owned, |&key| kafka.partition(Topic::Raw, key));
         let topic_ids = readers.uncommitted.topic_ids(&kafka.raw_topics())?;
         let group = readers.committed.group_offsets(&raw)?;
         // After the offsets, so that none of them can be past the end.

@@ -30,7 +30,7 @@ const WORTH_A_TURN: usize = 512 << 10;
 /// Fewer deliveries than this are a trickle. One would cost Postgres many small transactions,
 /// only to wait for the publisher afterwards, so it is left to gather for up to `GATHER`.
 const TRICKLE: usize = 512;
-const GATHER: Duration = Duration::from_millis(50);
+const GATHER: Duration = Duration::from_millis(30);
 /// A turn that has run for this long counts as slow, whatever was expected.
 const OVERDUE: Duration = Duration::from_millis(500);
 /// Beside a backlog, chores rest for this many times as long as they work. Most rows that wait are

@@ -81,7 +81,7 @@ pub struct KafkaConfig {
     pub brokers: String,
     /// Starts the names of topics and transactional IDs, and is the consumer group's name.
     pub prefix: String,
-    pub partitions: NonZeroU16,
+    pub partitions: Option<NonZeroU16>,
     /// Accepts topics with fewer than 3 replicas, or 2 in sync, on a cluster that could have them.
     pub accept_weak_replication: bool,
     /// Passed to librdkafka.
@@ -93,7 +93,7 @@ impl Default for KafkaConfig {
         Self {
             brokers: "127.0.0.1:9092".into(),
             prefix: "hookgate".into(),
-            partitions: NonZeroU16::new(12).expect("12 is not zero"),
+            partitions: None,
             accept_weak_replication: false,
             client: BTreeMap::new(),
         }

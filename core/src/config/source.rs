@@ -22,7 +22,8 @@ pub struct SourceConfig {
     /// Where the edge serves it.
     pub path: String,
     pub max_body: usize,
-    pub partitions: i32,
+    /// Without it, the source keeps the count that its topics have.
+    pub partitions: Option<i32>,
     /// How long the topics `.raw` and `.events` keep a message.
     pub retention: Duration,
     pub dedup_window: Duration,
@@ -74,7 +75,7 @@ impl SourceConfig {
             path: path.unwrap_or_else(|| format!("/webhooks/{name}")),
             name,
             max_body,
-            partitions: table.partitions.unwrap_or(kafka.partitions).get().into(),
+            partitions: table.partitions.or(kafka.partitions).map(|count| count.get().into()),
             retention: table.retention.unwrap_or(Period::days(7)).0,
             dedup_window: table.dedup_window.unwrap_or(Period::days(35)).0,
             timeout: table.timeout.unwrap_or(Period::seconds(10)).0,

@@ -97,6 +97,6 @@ fn parsing_reads_no_secret_and_fills_in_the_preset() {
     let seconds = Duration::from_secs;
     assert_eq!(
         found.collect::<Vec<_>>(),
-        [("/webhooks/gh", seconds(10), true, 12), ("/old", seconds(3), true, 3)]
+        [("/webhooks/gh", seconds(10), true, None), ("/old", seconds(3), true, Some(3))]
     );
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use hookgate_kafka::{Headers, Message, Receipt};
+use hookgate_kafka::{ANY_PARTITION, Headers, Message, Receipt, Spreads};
 use parking_lot::Mutex;
 
 use super::file::{SpoolFile, SpooledEvent};
@@ -46,10 +46,10 @@ fn drain(disk: &Disk, link: &Link, file: &Mutex<SpoolFile>) -> Result<()> {
         let chunk = file.lock().read(first_id, CHUNK_BYTES)?;
         let Some((last_id, _)) = chunk.last() else { break };
         first_id = last_id + 1;
-        let Some(receipts) = link.with_producer(|producer| {
+        let Some(receipts) = link.with_pool(|pool, spreads| {
             let send = |(_, entry): &(u64, SpooledEvent)| {
                 let receipt = Receipt::default();
-                producer.send(message_of(entry), &receipt);
+                pool.send([message_of(entry, spreads)], &receipt);
                 receipt
             };
             chunk.iter().map(send).collect::<Vec<_>>()
@@ -73,12 +73,15 @@ fn drain(disk: &Disk, link: &Link, file: &Mutex<SpoolFile>) -> Result<()> {
     Ok(())
 }
 
-fn message_of(entry: &SpooledEvent) -> Message<'_> {
+fn message_of<'a>(entry: &'a SpooledEvent, spreads: &Spreads) -> Message<'a> {
     let mut headers = Headers::default();
     entry.headers.iter().for_each(|(name, value)| headers.put(name, value));
     Message {
         topic: &entry.topic,
-        partition: entry.partition,
+        partition: match entry.partition {
+            ANY_PARTITION => spreads.partition_of(&entry.topic, &entry.key),
+            partition => partition,
+        },
         key: &entry.key,
         value: Some(&entry.body),
         headers,

@@ -7,6 +7,8 @@ use hookgate_devstack::{Port, Process, Signal};
 
 use super::{Connection, Event, PATIENCE, Response, SECRET, hookgate, sign, wait_until};
 
+const MAX_CONSUMER_MIB: u64 = 256;
+
 pub struct Server {
     pub process: Process,
     pub config: PathBuf,
@@ -69,7 +71,21 @@ impl Server {
 
     /// Stops it with SIGTERM.
     pub fn stop(mut self) {
+        self.check_memory();
         assert!(self.process.stop(Signal::SIGTERM, PATIENCE).unwrap().success());
+    }
+
+    /// Whatever a test does to a consumer, it keeps to its bound. Only a live process tells.
+    fn check_memory(&self) {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.pid()));
+        let is_consumer = self.command.get_args().next().is_some_and(|role| role == "consume");
+        if let Some((_, peak)) =
+            status.unwrap_or_default().split_once("VmHWM:").filter(|_| is_consumer)
+        {
+            let peak_mib = peak.split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10;
+            println!("the consumer's peak was {peak_mib} MiB");
+            assert!(peak_mib < MAX_CONSUMER_MIB);
+        }
     }
 
     pub fn kill(mut self) {
@@ -133,6 +149,8 @@ impl Drop for Server {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("--- log of process {}\n{}", self.process.pid(), self.process.log());
+        } else {
+            self.check_memory();
         }
     }
 }

@@ -11,7 +11,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::{Headers, OwnedHeaders};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{BaseProducer, FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
 use super::{PATIENCE, block_on, wait_until};
@@ -144,6 +144,13 @@ impl Topics {
     }
 
     /// With one replica.
+    /// Takes a transactional ID over, which ends its producer for good.
+    pub fn fence(&self, id: &str) {
+        let producer: BaseProducer =
+            self.settings.clone().set("transactional.id", id).create().unwrap();
+        producer.init_transactions(PATIENCE).unwrap();
+    }
+
     pub fn create(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
         let name = self.name(topic);
         let mut new = NewTopic::new(&name, partitions, TopicReplication::Fixed(1));

@@ -1,10 +1,13 @@
 //! One Kafka transaction: messages to `.events`, `.records` and `.seen`, and the group's offsets.
 
+mod pool;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use hookgate_core::envelope::{Outcome, header};
 use hookgate_kafka::{Headers, Kafka, Message, Producer, Receipt, Topic};
+pub use pool::Pool;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
@@ -25,13 +28,12 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    /// `owner` is the consumer's name.
-    pub fn new(
+    fn new(
         kafka: &Kafka,
-        owner: &str,
+        id: &str,
         generation: Arc<ConsumerGroupMetadata>,
     ) -> Result<Self, Failure> {
-        let producer = Producer::transactional(&kafka.transactional_producer(owner), TIMEOUT)?;
+        let producer = Producer::transactional(&kafka.transactional_producer(id), TIMEOUT)?;
         Ok(Self { kafka: kafka.clone(), producer, generation })
     }
 
