@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// One client that follows every source would otherwise keep the broker busier than hookgate does.
 /// The rests count as hookgate's latency.
-const REST_FOR_A_SOURCE: Duration = Duration::from_micros(150);
+const REST_FOR_A_SOURCE: Duration = Duration::from_micros(250);
 
 /// Connections and a subscriber, ready for one sample.
 pub struct Steady<'a> {

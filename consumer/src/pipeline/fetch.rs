@@ -22,7 +22,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// A fetch costs the broker as much as a write, and more for each partition that it names. So after
 /// one that brought a trickle, the next waits for more to gather.
 const REST: Duration = Duration::from_millis(4);
-const REST_FOR_A_LANE: Duration = Duration::from_micros(40);
+const REST_FOR_A_LANE: Duration = Duration::from_micros(80);
 const LONGEST_REST: Duration = Duration::from_millis(50);
 
 pub fn fetch<'a>(
