@@ -29,7 +29,7 @@ pub use rights::{Operation, Resource, Right, Role};
 pub use scan::{Scan, ScanError, Span};
 pub use settings::Kafka;
 pub use setup_error::SetupError;
-pub use spread::{ANY_PARTITION, NEW_PARTITIONS, PartitionCounts, Spreads};
+pub use spread::{FIRST_PARTITIONS, NEW_PARTITIONS, PartitionCounts, Spreads};
 pub use topics::{SEGMENT, Topic, Topics};
 
 /// A partition of a named topic.

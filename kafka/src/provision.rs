@@ -89,7 +89,7 @@ impl<'a> Cluster<'a> {
                     topics.source
                 )));
             }
-            let partitions = counts.served(topics).unwrap_or(spread);
+            let partitions = counts.lanes(topics).unwrap_or(spread);
             match counts.of(topics, topic) {
                 None => {
                     // -1 is the cluster's default, which is right even while a broker is down.

@@ -178,7 +178,6 @@ impl Kafka {
             ("message.timeout.ms", "30000"),
             ("queue.buffering.max.kbytes", &queue_kib),
             ("linger.ms", linger_ms),
-            ("partitioner", "murmur2_random"),
         ])
     }
 

@@ -1,7 +1,7 @@
-//! Over how many partitions each source spreads its keys.
+//! A source's spread: over how many partitions its keys are dealt.
 //!
-//! That must never change by itself. So a source that sets no count has that of its `.records`
-//! topic, to which hookgate then adds no partitions.
+//! That must never change by itself. So a source that sets no count has that of its published
+//! topics, to which hookgate then adds no partitions.
 
 use std::collections::HashMap;
 
@@ -11,10 +11,9 @@ use crate::{Kafka, Topic, Topics, native};
 
 /// One for each broker of the smallest cluster. More make every batch smaller.
 pub const NEW_PARTITIONS: i32 = 3;
-/// The first release's default. It added partitions to `.records` without spreading keys over them.
-const MOST_KEPT_PARTITIONS: i32 = 12;
-/// In place of a partition: librdkafka then spreads keys over all that the topic has.
-pub const ANY_PARTITION: i32 = -1;
+/// The first release's default. That release made the published topics follow `.raw` when it grew,
+/// and spread no keys over the new partitions. So a larger spread holds only while it is set.
+pub const FIRST_PARTITIONS: i32 = 12;
 
 /// How many partitions the cluster's topics have.
 #[derive(Default)]
@@ -32,31 +31,44 @@ impl PartitionCounts {
         self.0.get(topics.name(topic)).copied()
     }
 
-    /// `None` if it is not set, and the source has no topics yet.
-    pub(crate) fn spread(&self, topics: &Topics) -> Option<i32> {
-        let existing = || self.of(topics, Topic::Records).or(self.of(topics, Topic::Raw));
-        topics.partitions.or_else(|| Some(existing()?.min(MOST_KEPT_PARTITIONS)))
+    /// The count that the published topics agree on, so that one of them can be grown, lost or
+    /// made again with another. Without any of them, it is that of `.raw`.
+    fn published(&self, raw_topic: &str) -> Option<i32> {
+        let count = |topic: Topic| self.0.get(&topic.beside(raw_topic)?).copied();
+        let counts = [Topic::Events, Topic::Records, Topic::Seen].into_iter().filter_map(count);
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_unstable();
+        counts.get(counts.len() / 2).copied().or(count(Topic::Raw))
     }
 
-    /// How many partitions of `.raw` the consumer works on. An event is published to the partition
+    fn kept_spread(&self, raw_topic: &str) -> Option<i32> {
+        Some(self.published(raw_topic)?.min(FIRST_PARTITIONS))
+    }
+
+    /// `None` if it is not set, and the source has no topics yet.
+    pub(crate) fn spread(&self, topics: &Topics) -> Option<i32> {
+        topics.partitions.or_else(|| self.kept_spread(topics.name(Topic::Raw)))
+    }
+
+    /// How many partitions of `.raw` the consumers read. An event is published to the partition
     /// that it came from, so the other three topics need as many.
-    pub fn served(&self, topics: &Topics) -> Option<i32> {
-        match topics.partitions {
-            Some(_) => self.of(topics, Topic::Raw),
-            None => self.of(topics, Topic::Records).or(self.spread(topics)),
-        }
+    pub fn lanes(&self, topics: &Topics) -> Option<i32> {
+        let raw = self.of(topics, Topic::Raw)?;
+        let published = self.published(topics.name(Topic::Raw))?;
+        Some(if topics.partitions.is_some() { raw } else { raw.min(published) })
     }
 }
 
-/// By raw topic.
+/// By raw topic. It has those that the config does not name too, since a spool may.
 #[derive(Debug, Clone)]
 pub struct Spreads(HashMap<String, i32>);
 
 impl Spreads {
     pub(crate) fn new(kafka: &Kafka, counts: &PartitionCounts) -> Self {
-        let entry =
-            |topics: &Topics| Some((topics.name(Topic::Raw).to_owned(), counts.spread(topics)?));
-        Self(kafka.topics.iter().filter_map(entry).collect())
+        let kept = counts.0.keys().map(|name| (&name[..], counts.kept_spread(name)));
+        let own = kafka.topics.iter().map(|own| (own.name(Topic::Raw), counts.spread(own)));
+        let known = kept.chain(own).filter_map(|(name, count)| Some((name.to_owned(), count?)));
+        Self(known.collect())
     }
 
     /// `None` for a source that sets no count and has no topics.
@@ -64,11 +76,9 @@ impl Spreads {
         self.0.get(topics.name(Topic::Raw)).copied()
     }
 
-    /// `ANY_PARTITION` if the count is not known, as for a source that has left the config.
     pub fn partition_of(&self, raw_topic: &str, key: &str) -> i32 {
-        self.0
-            .get(raw_topic)
-            .map_or(ANY_PARTITION, |&count| native::partition_of(key.as_bytes(), count))
+        let count = self.0.get(raw_topic).copied().unwrap_or(NEW_PARTITIONS);
+        native::partition_of(key.as_bytes(), count)
     }
 }
 
@@ -78,24 +88,33 @@ mod tests {
 
     use super::*;
 
-    /// The spread and the served count, given the counts of `.raw` and `.records`.
-    fn judge(setting: &str, raw: i32, records: i32) -> (Option<i32>, Option<i32>) {
+    /// The spread and the lanes, given the counts of `.raw`, `.events`, `.records` and `.seen`.
+    fn judge(setting: &str, counts: [i32; 4]) -> [i32; 2] {
         let text = format!("[sources.a]\nprovider = 'stripe'\nsecrets = 'x'\n{setting}");
         let kafka = Kafka::new(&Config::parse("a.toml".as_ref(), &text).unwrap()).unwrap();
-        let counts = [("hookgate.a.raw".into(), raw), ("hookgate.a.records".into(), records)];
-        let counts = PartitionCounts(counts.into_iter().filter(|(_, count)| *count > 0).collect());
-        (counts.spread(&kafka.topics[0]), counts.served(&kafka.topics[0]))
+        let topics = &kafka.topics[0];
+        let counts = Topic::ALL.map(|topic| topics.name(topic).to_owned()).into_iter().zip(counts);
+        let counts = PartitionCounts(counts.filter(|(_, count)| *count > 0).collect());
+        [Spreads::new(&kafka, &counts).of(topics), counts.lanes(topics)].map(|n| n.unwrap_or(0))
     }
 
     #[test]
-    fn a_source_keeps_its_spread_whatever_is_added_to_its_raw_topic() {
-        assert_eq!(judge("", 0, 0), (None, None));
-        assert_eq!(judge("", 3, 3), (Some(3), Some(3)));
-        assert_eq!(judge("", 24, 3), (Some(3), Some(3)));
-        assert_eq!(judge("", 0, 3), (Some(3), Some(3)));
-        assert_eq!(judge("", 12, 12), (Some(12), Some(12)));
-        assert_eq!(judge("", 13, 13), (Some(12), Some(13)));
-        assert_eq!(judge("", 12, 0), (Some(12), Some(12)));
-        assert_eq!(judge("partitions = 24", 30, 24), (Some(24), Some(30)));
+    fn a_source_keeps_its_spread_whatever_happens_to_one_published_topic_and_to_raw() {
+        assert_eq!(judge("", [0; 4]), [0, 0]);
+        assert_eq!(judge("", [0, 3, 3, 3]), [3, 0]);
+        assert_eq!(judge("", [12, 0, 0, 0]), [12, 12]);
+        for (count, raw) in [(3, 3), (3, 24), (12, 12), (12, 24)] {
+            for (place, changed) in (1..4).flat_map(|place| [0, 3, 24].map(|to| (place, to))) {
+                let mut counts = [raw, count, count, count];
+                counts[place] = changed;
+                assert_eq!(judge("", counts), [count, count], "{counts:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_partition_that_the_first_release_or_a_setting_may_have_filled_is_read() {
+        assert_eq!(judge("", [13; 4]), [12, 13]);
+        assert_eq!(judge("partitions = 24", [30, 24, 24, 24]), [24, 30]);
     }
 }

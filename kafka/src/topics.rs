@@ -24,6 +24,20 @@ pub enum Topic {
 impl Topic {
     pub const ALL: [Self; 4] = [Self::Raw, Self::Events, Self::Records, Self::Seen];
 
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Raw => ".raw",
+            Self::Events => ".events",
+            Self::Records => ".records",
+            Self::Seen => ".seen",
+        }
+    }
+
+    /// Its name in the source that has this raw topic.
+    pub(crate) fn beside(self, raw_topic: &str) -> Option<String> {
+        Some([raw_topic.strip_suffix(Self::Raw.suffix())?, self.suffix()].concat())
+    }
+
     pub(crate) fn cleanup_policy(self) -> &'static str {
         match self {
             Self::Raw | Self::Events => "delete",
@@ -46,12 +60,13 @@ pub struct Topics {
 
 impl Topics {
     pub(crate) fn new(config: &Config, source: &SourceConfig) -> Self {
-        let name = |suffix| format!("{}.{}.{suffix}", config.kafka.prefix, source.name);
+        let name =
+            |topic: Topic| format!("{}.{}{}", config.kafka.prefix, source.name, topic.suffix());
         Self {
             source: source.name.clone(),
             partitions: source.partitions,
             max_body: source.max_body,
-            names: ["raw", "events", "records", "seen"].map(name),
+            names: Topic::ALL.map(name),
             retention: source.retention,
             dedup_window: source.dedup_window,
         }

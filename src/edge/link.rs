@@ -18,7 +18,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than a cluster takes to notice a dead broker, so that one broker is not taken for all.
 const SILENCE: Duration = Duration::from_secs(12);
 /// Longer than a message may stay queued.
-const RETIREMENT: Duration = Duration::from_secs(35);
+const RETIREMENT: Duration = Duration::from_secs(60);
 
 pub struct Link {
     queue_bytes: usize,

@@ -220,10 +220,12 @@ fn default_workers() -> usize {
 
 /// Raises the limit on open files, and leaves some of them for Kafka and the spool.
 fn max_connections(edge: &EdgeConfig) -> usize {
-    const SPARE_FILES: u64 = 256;
+    const SPARE_FILES: u64 = 512;
+    // Each producer has three for every broker, and a reload doubles the producers.
+    const WISHED_FILES: u64 = 8192;
     let wanted = u64::from(edge.max_connections.get()) + SPARE_FILES;
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((wanted, wanted));
-    let raised = soft.max(wanted.min(hard));
+    let raised = soft.max((wanted + WISHED_FILES).min(hard));
     let files = setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised);
     files.min(wanted).saturating_sub(SPARE_FILES).max(64) as usize
 }

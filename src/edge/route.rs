@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hookgate_core::config::{Api, Config, ConfigError, List, Network, SourceConfig};
 use hookgate_core::source::{Event, Source};
-use hookgate_kafka::{ANY_PARTITION, Topics, partition_of};
+use hookgate_kafka::{FIRST_PARTITIONS, Topics, partition_of};
 
 use super::limiter::Limiter;
 use super::metrics::{Metrics, SourceMetrics};
@@ -57,10 +57,10 @@ impl Route {
         LONGEST_WAIT_BEFORE_SPOOLING.min(self.deadline / 3)
     }
 
-    /// For the spool, which works without Kafka and so knows only a count that the config sets.
+    /// For the spool's format. Only an edge of the first release goes by it; later ones ask Kafka.
     pub fn partition(&self, event: &Event<'_>) -> i32 {
         let key = event.envelope.key().as_bytes();
-        self.topics.partitions.map_or(ANY_PARTITION, |count| partition_of(key, count))
+        partition_of(key, self.topics.partitions.unwrap_or(FIRST_PARTITIONS))
     }
 }
 

@@ -70,7 +70,7 @@ fn when_one_publisher_is_fenced_every_event_is_still_published_once() {
     edge.deliver(updates(1));
     rig.settle("crm");
     let owner = rig.rows("select owner from hookgate.offsets limit 1").remove(0);
-    rig.topics.fence(&format!("{owner}-4"));
+    rig.topics.fence(&format!("{owner}-2"));
 
     edge.deliver(updates(2));
     rig.settle("crm");

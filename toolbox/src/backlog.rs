@@ -15,7 +15,7 @@ pub fn length(spans: &[Span]) -> i64 {
 impl Toolbox {
     /// All that the raw topics hold now: each partition of the first source, then of the next.
     pub(crate) fn raw_spans(&self, sources: &[&SourceConfig]) -> Result<Vec<Span>> {
-        let spreads = self.spreads()?;
+        let spreads = &*self.spreads()?;
         let partitions =
             |source: &&SourceConfig| messages::partitions(self.topics(source), spreads, Topic::Raw);
         let partitions = sources.iter().map(partitions).collect::<Result<Vec<_>>>()?;

@@ -22,6 +22,7 @@ pub mod tail;
 pub mod trace;
 pub mod waiting;
 
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
@@ -55,12 +56,16 @@ impl Toolbox {
         Ok(Self { config, db, kafka, reader, spreads: OnceLock::new() })
     }
 
-    fn spreads(&self) -> Result<&Spreads> {
+    fn spreads(&self) -> Result<Cow<'_, Spreads>> {
         if let Some(spreads) = self.spreads.get() {
-            return Ok(spreads);
+            return Ok(Cow::Borrowed(spreads));
         }
         let spreads = messages::spreads(&self.reader, &self.kafka)?;
-        Ok(self.spreads.get_or_init(|| spreads))
+        // The console keeps a toolbox, and a source's topics may be made later.
+        if self.kafka.topics.iter().any(|topics| spreads.of(topics).is_none()) {
+            return Ok(Cow::Owned(spreads));
+        }
+        Ok(Cow::Borrowed(self.spreads.get_or_init(|| spreads)))
     }
 
     fn topics(&self, source: &SourceConfig) -> &Topics {

@@ -1,11 +1,12 @@
 //! Puts one command's operations on `.raw`, and waits until the consumers have applied them.
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use hookgate_core::config::SourceConfig;
 use hookgate_core::envelope::{Action, Effect, Envelope, Operation};
-use hookgate_kafka::{Message, Producer, Receipt, Topics};
+use hookgate_kafka::{Message, Producer, Receipt, Spreads, Topics};
 use hookgate_store::queries::ledger;
 
 use crate::report::Report;
@@ -28,6 +29,7 @@ pub struct Outbox<'a> {
     toolbox: &'a Toolbox,
     source: &'a SourceConfig,
     topics: &'a Topics,
+    spreads: Cow<'a, Spreads>,
     command: &'static str,
     patience: Duration,
     /// `None` in a dry run.
@@ -54,6 +56,7 @@ impl<'a> Outbox<'a> {
         let counts = [("sent", 0), ("already_done", 0)].into();
         Ok(Self {
             producer: (!dry_run).then(|| Producer::new(&settings)).transpose()?,
+            spreads: toolbox.spreads()?,
             toolbox,
             source,
             topics,
@@ -125,7 +128,7 @@ impl<'a> Outbox<'a> {
             let is_known = known.is_some();
             self.report.count(if is_known { "already_done" } else { "sent" }, 1);
             if let Some(producer) = self.producer.as_ref().filter(|_| !is_known) {
-                let message = Message::raw(self.topics, self.toolbox.spreads()?, envelope, body);
+                let message = Message::raw(self.topics, &self.spreads, envelope, body);
                 producer.send(message, &self.in_flight);
             }
         }

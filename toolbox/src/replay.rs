@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use hookgate_core::config::SourceConfig;
 use hookgate_core::envelope::{Action, header};
 use hookgate_core::source::Glob;
-use hookgate_kafka::{Scan, Topic};
+use hookgate_kafka::{Reader, Scan, Topic};
 
 use crate::messages::{self, TopicMessage};
 use crate::outbox::{Outbox, RunOptions};
@@ -45,12 +45,14 @@ impl Toolbox {
 
         // `.events` has each event once. It is read to its end, since an event may be published long
         // after it was received.
-        let partitions = messages::partitions(self.topics(source), self.spreads()?, Topic::Events)?;
+        let partitions =
+            messages::partitions(self.topics(source), &*self.spreads()?, Topic::Events)?;
         let spans =
             messages::spans_since(&self.reader, &partitions, received_us.start - CLOCK_SKEW_US)?;
 
         let mut outbox = Outbox::new(self, source, "replay", options)?;
-        let (mut scan, mut read) = (Scan::new(&self.reader, &spans)?, 0);
+        let reader = Reader::committed_to_the_end(&self.kafka)?;
+        let (mut scan, mut read) = (Scan::new(&reader, &spans)?, 0);
         while let Some(TopicMessage { mut envelope, outcome, body, .. }) =
             TopicMessage::next_of(&mut scan)?
         {

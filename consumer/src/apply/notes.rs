@@ -14,6 +14,7 @@ use crate::policy::{MAX_LOST_CONNECTIONS, Streak};
 
 /// So a new foreign key or trigger is noticed even though nothing fails.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
+/// How long chores are left alone once they have ended their connection too often.
 const FATAL_CHORE_REST: Duration = Duration::from_secs(300);
 
 #[derive(Default)]

@@ -28,6 +28,7 @@ use crate::policy::{self, Case, Halt, MAX_LOST_CONNECTIONS};
 const WINDOW: usize = 512;
 /// A refusal makes the calls before it run again, and one refusal suggests more.
 const WINDOW_AFTER_REFUSAL: usize = 32;
+/// How many waiting rows an event may free at least, if a statement is to see them as it would live.
 const PROMPT_ROWS: usize = 256;
 const MAX_WITNESS_BYTES: usize = 64 << 10;
 

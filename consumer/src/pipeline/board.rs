@@ -151,7 +151,8 @@ impl<'a> Board<'a> {
         Ok(state.outboxes.take(publisher, Instant::now()))
     }
 
-    /// With a cause, the lane's source gets no turn until its publisher calls this without one.
+    /// With a cause, the lane's source gets no turn until each publisher that has given one
+    /// calls this without.
     pub fn set_refusal(&self, lane: &Lane, cause: Option<String>) {
         let mut state = self.state.lock();
         let cause = state.outboxes.set_refusal((lane.source_index, lane.publisher), cause);

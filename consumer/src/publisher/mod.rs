@@ -1,13 +1,13 @@
 //! One Kafka transaction: messages to `.events`, `.records` and `.seen`, and the group's offsets.
 
-mod pool;
+mod ids;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use hookgate_core::envelope::{Outcome, header};
 use hookgate_kafka::{Headers, Kafka, Message, Producer, Receipt, Topic};
-pub use pool::Pool;
+pub use ids::PublisherIds;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};

@@ -21,7 +21,7 @@ pub use warm::warm_filter;
 use crate::delivery::{Lane, SharedOffset};
 use crate::failure::Failure;
 use crate::group::Assignment;
-use crate::publisher::{Pool, Publisher};
+use crate::publisher::{Publisher, PublisherIds};
 use crate::signals::Interrupt;
 
 pub struct Recovery<'a> {
@@ -49,14 +49,14 @@ impl Recovery<'_> {
     pub async fn run(&self) -> Result<Recovered, Failure> {
         let Self { owner, kafka, db, sources, assignment, interrupt, .. } = *self;
         let readers = Readers::new(kafka, interrupt)?;
-        let served = self.served_counts(&readers).await?;
+        let lanes = self.lane_counts(&readers).await?;
         let owned = assignment.partitions.iter().copied();
-        let owned: Vec<_> = owned.filter(|&(index, partition)| partition < served[index]).collect();
+        let owned: Vec<_> = owned.filter(|&(index, partition)| partition < lanes[index]).collect();
         let keys = column(&owned, |&(index, partition)| (&sources[index].name[..], partition));
-        let pool = Pool::new(kafka, served.iter().sum::<i32>() as usize);
-        let mut publishers = pool.open(owner, &assignment.generation)?;
+        let ids = PublisherIds::new(kafka, lanes.iter().sum::<i32>() as usize);
+        let mut publishers = ids.open(owner, &assignment.generation)?;
         interrupt.check()?;
-        self.evict(&readers, &pool, offsets::owners(db, &keys).await?).await?;
+        self.evict(&readers, &ids, offsets::owners(db, &keys).await?).await?;
         interrupt.check()?;
         let claimed = offsets::claim(db, owner, &keys).await?;
         let facts = self.gather(&readers, &owned, claimed).await?;
@@ -123,18 +123,17 @@ impl Recovery<'_> {
     }
 
     /// By source: how many partitions of `.raw` are worked on. It adds what the other topics lack.
-    async fn served_counts(&self, readers: &Readers<'_>) -> Result<Vec<i32>, Failure> {
+    async fn lane_counts(&self, readers: &Readers<'_>) -> Result<Vec<i32>, Failure> {
         let read = || -> Result<Option<Vec<i32>>, Failure> {
             let counts = readers.uncommitted.partition_counts()?;
             let whole = |topics| {
-                let served = counts.served(topics);
-                served
-                    .filter(|_| Topic::ALL.iter().all(|&topic| counts.of(topics, topic) >= served))
+                let lanes = counts.lanes(topics);
+                lanes.filter(|_| Topic::ALL.iter().all(|&topic| counts.of(topics, topic) >= lanes))
             };
             Ok(self.kafka.topics.iter().map(whole).collect())
         };
-        if let Some(served) = read()? {
-            return Ok(served);
+        if let Some(lanes) = read()? {
+            return Ok(lanes);
         }
         ensure_topics(self.kafka).await?;
         read()?.ok_or_else(|| Failure::Transient("Kafka: new partitions have not appeared".into()))
@@ -145,7 +144,7 @@ impl Recovery<'_> {
     async fn evict(
         &self,
         readers: &Readers<'_>,
-        pool: &Pool<'_>,
+        ids: &PublisherIds<'_>,
         mut owners: Vec<String>,
     ) -> Result<(), Failure> {
         let kafka = self.kafka;
@@ -154,7 +153,7 @@ impl Recovery<'_> {
             let members = readers.uncommitted.group_members(&kafka.prefix);
             owners.retain(|owner| members.as_ref().is_ok_and(|members| !members.contains(owner)));
         }
-        owners.iter().for_each(|owner| pool.fence(owner));
+        owners.iter().for_each(|owner| ids.fence(owner));
         owners.push(self.owner.into());
         Ok(offsets::end_transactions_of(self.db, &owners).await?)
     }

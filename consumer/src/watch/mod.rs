@@ -6,6 +6,7 @@ mod waiting;
 use std::time::{Duration, Instant};
 
 use hookgate_kafka::{Kafka, Reader, ensure_topics, raw_retentions_ms};
+use hookgate_store::column;
 use lag::Lag;
 pub use waiting::count_waiting_for_ever;
 
@@ -29,11 +30,22 @@ pub struct KafkaWatch<'a> {
     pub runtime: tokio::runtime::Handle,
 }
 
+/// What was last seen, by source.
+#[derive(Default)]
+struct Known {
+    ids: Option<Vec<Option<String>>>,
+    lanes: Option<Vec<Option<i32>>>,
+}
+
+fn has_changed<T: PartialEq>(known: &mut Option<T>, now: T) -> bool {
+    known.replace(now).is_some_and(|before| Some(&before) != known.as_ref())
+}
+
 impl KafkaWatch<'_> {
     pub fn run(&self) {
-        let (mut topic_ids, mut lag) = (None, Lag::default());
+        let (mut known, mut lag) = (Known::default(), Lag::default());
         while !self.signals.is_stopping() {
-            if let Err(failure) = self.watch(&mut topic_ids, &mut lag) {
+            if let Err(failure) = self.watch(&mut known, &mut lag) {
                 tracing::debug!("cannot measure the lag: {failure}");
                 lag.report(self.metrics);
                 std::thread::sleep(EVERY);
@@ -41,11 +53,7 @@ impl KafkaWatch<'_> {
         }
     }
 
-    fn watch(
-        &self,
-        known_ids: &mut Option<Vec<Option<String>>>,
-        lag: &mut Lag,
-    ) -> Result<(), Failure> {
+    fn watch(&self, known: &mut Known, lag: &mut Lag) -> Result<(), Failure> {
         let Self { kafka, metrics, runtime, .. } = self;
         let reader = Reader::sampling(kafka)?;
         let mut retention_due = Instant::now();
@@ -55,7 +63,7 @@ impl KafkaWatch<'_> {
             metrics.kafka_up.set(ids.is_ok().into());
             let ids = ids?;
             // librdkafka would go on reading a recreated topic from the old one's offsets.
-            if known_ids.replace(ids.clone()).is_some_and(|known| known != ids) {
+            if has_changed(&mut known.ids, ids.clone()) {
                 self.signals.interrupt();
             }
             if ids.contains(&None) {
@@ -65,6 +73,14 @@ impl KafkaWatch<'_> {
             lag.measure(kafka, owned, &reader)?;
             lag.report(metrics);
             if Instant::now() >= retention_due {
+                // Partitions that were passed over can come into use without a rebalance.
+                let counts = reader.partition_counts()?;
+                if has_changed(
+                    &mut known.lanes,
+                    column(&kafka.topics, |topics| counts.lanes(topics)),
+                ) {
+                    self.signals.interrupt();
+                }
                 self.report_retention()?;
                 retention_due = Instant::now() + RETENTION_EVERY;
             }

@@ -23,7 +23,7 @@ pub trait Queued {
     fn key(&self) -> &str;
     /// Roughly what it takes in memory and in a request.
     fn bytes(&self) -> usize;
-    /// Whether nobody waits for it any more.
+    /// Whether nobody waits for it any more, or should.
     fn is_abandoned(&self) -> bool;
 }
 
@@ -153,6 +153,7 @@ impl<T: Queued> Batcher<T> {
     }
 
     pub fn land(&mut self, Flight { producer, index, bytes }: Flight) {
+        // A second flight of a partition only ever takes an idle producer.
         self.partitions[index].flights.retain(|(other, _)| *other != producer);
         self.flights[producer] -= 1;
         self.bytes -= bytes;

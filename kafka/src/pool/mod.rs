@@ -19,6 +19,8 @@ use crate::{Headers, Kafka, Message, Producer, Receipt};
 
 /// What a message takes besides its key, headers and value.
 const MESSAGE_OVERHEAD_BYTES: usize = 256;
+/// A batch fails after 30 s, and those behind it must not each take as long again.
+const LONGEST_WAIT: Duration = Duration::from_secs(25);
 const FLUSH_STEP: Duration = Duration::from_millis(2);
 
 pub struct Pool {
@@ -32,6 +34,7 @@ struct Waiting {
     value: Option<Vec<u8>>,
     headers: Headers,
     ticket: Ticket,
+    since: Instant,
 }
 
 impl Queued for Waiting {
@@ -45,7 +48,7 @@ impl Queued for Waiting {
     }
 
     fn is_abandoned(&self) -> bool {
-        self.ticket.is_abandoned()
+        self.ticket.is_abandoned() || self.since.elapsed() > LONGEST_WAIT
     }
 }
 
@@ -75,9 +78,10 @@ impl Pool {
     /// Queues copies of the messages, without waiting. Those of one key are stored in the order in
     /// which they are given. A full queue fails the receipt, and dropping it may withdraw them.
     pub fn send<'a>(&self, messages: impl IntoIterator<Item = Message<'a>>, receipt: &Receipt) {
+        let since = Instant::now();
         for Message { topic, partition, key, value, headers } in messages {
             let (key, value) = (key.to_owned(), value.map(<[u8]>::to_vec));
-            let waiting = Waiting { key, value, headers, ticket: receipt.ticket() };
+            let waiting = Waiting { key, value, headers, ticket: receipt.ticket(), since };
             let pushed = self.batcher.lock().push((topic, partition), waiting);
             if let Err(Waiting { ticket, .. }) = pushed {
                 ticket.settle(Some(&KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull)));
@@ -91,7 +95,7 @@ impl Pool {
         let next_batch = || self.batcher.lock().next_batch();
         while let Some(Batch { topic, partition, messages, flight }) = next_batch() {
             let in_flight = Arc::new(InFlight(flight, self.batcher.clone()));
-            for Waiting { key, value, headers, ticket } in messages {
+            for Waiting { key, value, headers, ticket, .. } in messages {
                 let message = Message {
                     topic: &topic,
                     partition,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use hookgate_kafka::{ANY_PARTITION, Headers, Message, Receipt, Spreads};
+use hookgate_kafka::{Headers, Message, Receipt, Spreads};
 use parking_lot::Mutex;
 
 use super::file::{SpoolFile, SpooledEvent};
@@ -78,10 +78,7 @@ fn message_of<'a>(entry: &'a SpooledEvent, spreads: &Spreads) -> Message<'a> {
     entry.headers.iter().for_each(|(name, value)| headers.put(name, value));
     Message {
         topic: &entry.topic,
-        partition: match entry.partition {
-            ANY_PARTITION => spreads.partition_of(&entry.topic, &entry.key),
-            partition => partition,
-        },
+        partition: spreads.partition_of(&entry.topic, &entry.key),
         key: &entry.key,
         value: Some(&entry.body),
         headers,

@@ -117,6 +117,10 @@ impl Cascades {
     ) -> Result<Vec<Affected>, Error> {
         let mut affected = Vec::new();
         for key in self.on_update.iter().filter(|key| key.parent.oid == table.relation.oid) {
+            let mappings = Vec::from_iter(self.mapped.iter().filter(|m| m.oid == key.child.oid));
+            if mappings.is_empty() {
+                continue;
+            }
             let written = key.parent.columns.iter().filter(|name| table.mapping.writes(name));
             let sql = format!(
                 "select c.ctid::text from ({}) v join {} p on {} join {} c on {} where {}",
@@ -127,8 +131,8 @@ impl Cascades {
                 key.joins("c", "p"),
                 join(written, " or ", |name| format!("p.{name} is distinct from v.{name}")),
             );
-            for mapped in self.mapped.iter().filter(|mapped| mapped.oid == key.child.oid) {
-                let rows = db.query(&sql, &Keys::new(keys.iter().copied()).params()).await?;
+            let rows = db.query(&sql, &Keys::new(keys.iter().copied()).params()).await?;
+            for mapped in mappings {
                 affected.extend(mapped.find(db, &column(&rows, |row| row.get(0))).await?);
             }
         }

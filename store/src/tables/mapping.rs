@@ -40,7 +40,7 @@ impl Mapping {
         let version = (version.quoted.clone(), version_of(version)?);
         let mut live = Vec::new();
         for (name, pointer) in &config.columns {
-            let Column { quoted, default, has_changing_default, .. } = find(name)?;
+            let column @ Column { quoted, default, has_changing_default, .. } = find(name)?;
             let default = default.as_ref().map(|default| match has_changing_default {
                 // Or each write of the row would give it another time or number.
                 true => format!(
@@ -50,7 +50,7 @@ impl Mapping {
                 ),
                 false => default.clone(),
             });
-            live.push((quoted.clone(), value_of(find(name)?, pointer, default)));
+            live.push((quoted.clone(), value_of(column, pointer, default)));
         }
         let mut flag = None;
         if let Some(column) = config.deleted.as_ref().map(find).transpose()? {

@@ -1,4 +1,4 @@
-//! A consumer's publishers.
+//! How many publishers a consumer has, and their transactional IDs.
 //!
 //! A transaction makes a request for each partition that it writes, one after another, and each
 //! waits for replicas. So lanes are spread over several publishers, whose transactions overlap.
@@ -16,12 +16,12 @@ use crate::failure::Failure;
 const MAX_PUBLISHERS: usize = 24;
 const FENCE_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub struct Pool<'a> {
+pub struct PublisherIds<'a> {
     kafka: &'a Kafka,
     size: usize,
 }
 
-impl<'a> Pool<'a> {
+impl<'a> PublisherIds<'a> {
     /// `lanes` are those of all consumers together, so each knows the IDs that any other has used.
     pub fn new(kafka: &'a Kafka, lanes: usize) -> Self {
         // More of them make each transaction shorter, but each transaction takes four requests of
@@ -31,7 +31,7 @@ impl<'a> Pool<'a> {
     }
 
     /// `owner` is a consumer's name.
-    fn transactional_ids(&self, owner: &str) -> Vec<String> {
+    fn of(&self, owner: &str) -> Vec<String> {
         let others = (1..self.size).map(|number| format!("{owner}-{number}"));
         [owner.to_owned()].into_iter().chain(others).collect()
     }
@@ -44,12 +44,12 @@ impl<'a> Pool<'a> {
         generation: &Arc<ConsumerGroupMetadata>,
     ) -> Result<Vec<Publisher>, Failure> {
         let open = |id: &str| Publisher::new(self.kafka, id, generation.clone());
-        side_by_side(&self.transactional_ids(owner), open).into_iter().collect()
+        side_by_side(&self.of(owner), open).into_iter().collect()
     }
 
     /// Ends the transactions that another consumer has left open.
     pub fn fence(&self, owner: &str) {
-        side_by_side(&self.transactional_ids(owner), |id| {
+        side_by_side(&self.of(owner), |id| {
             let settings = self.kafka.transactional_producer(id);
             if let Err(error) = Producer::transactional(&settings, FENCE_TIMEOUT) {
                 tracing::debug!(id, "cannot fence the last owner: {error}");
