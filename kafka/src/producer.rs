@@ -14,7 +14,6 @@ use rdkafka::{ClientConfig, TopicPartitionList};
 use tokio::sync::Notify;
 
 use crate::native::Reports;
-use crate::pool::InFlight;
 use crate::receipt::{Receipt, Ticket};
 use crate::worker::Worker;
 use crate::{Logged, Spreads, Topic, Topics, native};
@@ -61,13 +60,16 @@ impl<'a> Message<'a> {
     }
 }
 
+/// Something to keep until a message is confirmed or has failed.
+type Held = Option<Arc<dyn Send + Sync>>;
+
 #[derive(Default)]
 struct Deliveries {
     progress: AtomicBool,
 }
 
 impl ProducerContext for Logged<Deliveries> {
-    type DeliveryOpaque = Box<(Ticket, Option<Arc<InFlight>>)>;
+    type DeliveryOpaque = Box<(Ticket, Held)>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, sent: Self::DeliveryOpaque) {
         if result.is_ok() {
@@ -155,15 +157,9 @@ impl Producer {
         self.send_with(message, receipt.ticket(), None);
     }
 
-    /// `batch` is held until the message is confirmed or has failed.
-    pub(crate) fn send_with(
-        &self,
-        message: Message<'_>,
-        ticket: Ticket,
-        batch: Option<Arc<InFlight>>,
-    ) {
+    pub(crate) fn send_with(&self, message: Message<'_>, ticket: Ticket, held: Held) {
         let Message { topic, partition, key, value, headers } = message;
-        let mut record = BaseRecord::with_opaque_to(topic, Box::new((ticket, batch)));
+        let mut record = BaseRecord::with_opaque_to(topic, Box::new((ticket, held)));
         (record.payload, record.headers) = (value, headers.list);
         if let Err((error, record)) = self.inner.client.send(record.key(key).partition(partition)) {
             record.delivery_opaque.0.settle(Some(&error));

@@ -10,6 +10,7 @@ use super::backlog::{Feed, Rig};
 use super::toolbox::fill_letters;
 use crate::events::{Events, filler};
 use crate::lab::{Handler, Lab, Site};
+use crate::load::{Load, Pace};
 use crate::plan::{CELLS, Contender, Suite, name};
 
 const SMALL_RECORDS: u64 = 1000;
@@ -35,9 +36,11 @@ fn time_each(lab: &Lab, records: u64) -> Result<Vec<(&'static str, Duration)>> {
     };
     let site = Site::create_with(lab, &format!("commands{records}"), &[cell], &source)?;
     let mut rig = Rig::start(Feed::start(lab, site, Contender::Hookgate)?)?;
-    let backlog = rig.feed.fill(cell, &events, records)?;
-    backlog.gate.open()?;
-    rig.await_drained(&backlog.ends)?;
+    // Not behind a gate, whose marker would end `.raw` with an offset that no consumer passes.
+    let starts = rig.feed.site.topics.ends(&events, "raw")?;
+    let mut load = Load::connect(rig.feed.edge.port, cell.connections, &events)?;
+    let numbers = lab.send(&mut load, Pace::Count(records))?.events(&events);
+    rig.await_drained(&rig.feed.written_since(&events, &starts)?)?;
     let site = &rig.feed.site;
     fill_letters(site, records / RECORDS_FOR_A_LETTER)?;
     site.database.execute("analyze")?;
@@ -54,7 +57,7 @@ fn time_each(lab: &Lab, records: u64) -> Result<Vec<(&'static str, Duration)>> {
         eprintln!("{title}: {:.0?}", began.elapsed());
         Ok((title, began.elapsed()))
     };
-    commands(&events, &backlog.numbers, &file.to_string_lossy()).into_iter().map(time).collect()
+    commands(&events, &numbers, &file.to_string_lossy()).into_iter().map(time).collect()
 }
 
 /// Each with a title, and with the exit code that is right.

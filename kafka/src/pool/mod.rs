@@ -53,7 +53,7 @@ impl Queued for Waiting {
 }
 
 /// The messages of a batch share it, so it is dropped with the report of the last.
-pub(crate) struct InFlight(Flight, Arc<Mutex<Batcher<Waiting>>>);
+struct InFlight(Flight, Arc<Mutex<Batcher<Waiting>>>);
 
 impl Drop for InFlight {
     fn drop(&mut self) {
