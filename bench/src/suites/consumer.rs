@@ -58,7 +58,7 @@ fn start<'a>(
     Ok(rig)
 }
 
-pub fn site_with_table<'a>(lab: &'a Lab<'a>, prefix: &str, cells: &[&Cell]) -> Result<Site<'a>> {
+fn site_with_table<'a>(lab: &'a Lab<'a>, prefix: &str, cells: &[&Cell]) -> Result<Site<'a>> {
     let site = Site::create_with(lab, prefix, cells, &invoice_mapping("public.invoices"))?;
     create_invoice_table(&site, "public.invoices")?;
     Ok(site)

@@ -20,6 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(300);
 /// hookgate calls no handler while another runner has the queue's lease.
 const HOLD: &str = "insert into hookgate.queues values ('crm0', 'bench', 'benchmark', 'infinity')
     on conflict (source, name) do update set runner = 'benchmark', lease_until = 'infinity'";
+/// A runner goes on delivering until it next tries to renew its lease.
+const LEASE_NOTICED: Duration = Duration::from_millis(2500);
 const RELEASE: &str = "delete from hookgate.queues";
 const COUNT: &str = "select count(*) from hookgate.jobs";
 
@@ -118,6 +120,7 @@ impl<'a> Queue<'a> {
                 .and_then(|()| self.deliver(&self.rig.consumer, handler, count)),
         }?;
         site.database.execute(HOLD)?;
+        std::thread::sleep(LEASE_NOTICED);
 
         let gone = waiting - site.database.count(COUNT, &[])?;
         let called = handler.called_for().len();

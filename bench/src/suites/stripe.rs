@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::backlog::{Feed, Rig};
-use super::consumer::site_with_table;
+use super::consumer::{create_invoice_table, invoice_mapping};
 use super::turns;
 use crate::events::{Events, FIRST_NUMBER};
 use crate::lab::{Lab, Meter, Server, Site};
@@ -42,7 +42,11 @@ pub fn run(lab: &Lab, cell: &'static Cell, results: &mut Results) -> Result<()> 
 impl<'a> Receiver<'a> {
     fn start(lab: &'a Lab<'a>, cell: &Cell, contender: Contender) -> Result<Self> {
         let prefix = format!("{}-{}", contender.name(), cell.site_name());
-        let site = site_with_table(lab, &prefix, &[cell])?;
+        let mut source = invoice_mapping("public.invoices");
+        let table = source["tables"][0].as_table_mut().context("a mapping is a table")?;
+        table.insert("kind".into(), "invoice".into());
+        let site = Site::create_with(lab, &prefix, &[cell], &source)?;
+        create_invoice_table(&site, "public.invoices")?;
         Ok(match contender {
             Contender::StripeSync => Self::Peer(site.start_edge(contender)?, site),
             _ => Self::Hookgate(Rig::start(Feed::start(lab, site, contender)?)?),

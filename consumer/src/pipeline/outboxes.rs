@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use crate::delivery::Delivery;
 
 /// No turn starts while this much waits or is being published.
-const MAX_DELIVERIES: usize = 16_384;
-const MAX_BYTES: usize = 16 << 20;
+const MAX_DELIVERIES: usize = 12_288;
+const MAX_BYTES: usize = 12 << 20;
 /// A transaction costs the broker about a millisecond, however little it holds. So those that hold
 /// a trickle start this far apart on average, over all publishers.
 const SPACING: Duration = Duration::from_millis(5);

@@ -12,8 +12,8 @@ use rdkafka::consumer::ConsumerGroupMetadata;
 use super::Publisher;
 use crate::failure::Failure;
 
-/// Each takes about 2 MiB, and a connection to every broker.
-const MAX_PUBLISHERS: usize = 24;
+/// Under a backlog each takes about 5 MiB, and more than this would break the bound on memory.
+const MAX_PUBLISHERS: usize = 12;
 const FENCE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct PublisherIds<'a> {
