@@ -82,9 +82,16 @@ impl Injector<'_> {
     fn until_recovered(&self) -> Result<()> {
         let (cluster, database) = (&self.trial.system.cluster, &self.trial.system.database);
         let ends = wait::value("offsets", || cluster.raw_ends().map(Some))?;
-        wait::until("the consumers to catch up", || {
-            Ok(lead(&ends, &database.stored(None)?) + lead(&ends, &cluster.published()?) == 0)
-        })
+        let behind = || -> Result<i64> {
+            Ok(lead(&ends, &database.stored(None)?) + lead(&ends, &cluster.published()?))
+        };
+        // After Postgres is wiped late in a run, this takes minutes. It must only keep shrinking.
+        let mut least = i64::MAX;
+        while least > 0 {
+            let shrunk = || Ok(Some(behind()?).filter(|now| *now < least));
+            least = wait::value("the consumers to catch up", shrunk)?;
+        }
+        Ok(())
     }
 
     /// Every other source must publish all that it has received by now.
