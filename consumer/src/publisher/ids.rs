@@ -12,7 +12,7 @@ use rdkafka::consumer::ConsumerGroupMetadata;
 use super::Publisher;
 use crate::failure::Failure;
 
-/// Under a backlog each takes about 5 MiB, and more than this would break the bound on memory.
+/// Each costs memory and connections, and twice as many were no faster with 100 sources.
 const MAX_PUBLISHERS: usize = 12;
 const FENCE_TIMEOUT: Duration = Duration::from_secs(3);
 
